@@ -1,0 +1,1 @@
+"""The built-in algorithms, a file each. They see only the client's interface."""

@@ -1,0 +1,26 @@
+"""Records in memory."""
+
+from dataclasses import dataclass
+
+from desim.arrays import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Training and test records; the test set may be empty.
+
+    Features have one record a row, in any shape (images are channels × height × width). With `classes`, targets are
+    int64 positions in it; without, they are real numbers to regress on. `owners` names each training record's client.
+    """
+
+    name: str
+    features: Array
+    targets: Array
+    test_features: Array
+    test_targets: Array
+    classes: tuple[str, ...] | None = None
+    owners: Array | None = None
+
+    def __repr__(self) -> str:
+        task = f"{len(self.classes)} classes" if self.classes else "regression"
+        return f"Dataset({self.name}: {len(self.targets)} training and {len(self.test_targets)} test records, {task})"

@@ -1,0 +1,1 @@
+"""Runs one algorithm on one network and problem, event by event."""

@@ -1,0 +1,1 @@
+"""Descriptions of who talks to whom, over what links, and what fails when."""

@@ -1,0 +1,1 @@
+"""Noise mechanisms, and the privacy that their releases spend."""

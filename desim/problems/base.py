@@ -1,0 +1,78 @@
+"""What the engine asks of a problem."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from desim.arrays import Array
+from desim.constraints.base import Constraint
+
+
+class Batch(NamedTuple):
+    """Some of one client's records, as they are in one round."""
+
+    client: int
+    round: int
+    rows: Array  # Positions among the client's own records. Poisson sampling can leave it empty.
+    draw: int  # How many batches this client drew before: with the seed and client, it fixes dropout masks.
+
+
+class Comparators(NamedTuple):
+    """The global loss of the best models in hindsight, which regret is measured from. Position 0 is round 1."""
+
+    dynamic: Array  # Each round's own minimum.
+    static: Array  # Each round's loss at the one model that minimises the sum over all rounds.
+    gap: float  # A certified bound on how far either is above the true minimum, per round.
+
+
+class Objective(ABC):
+    """A problem divided among the clients of one run. Models are flat vectors; `models` holds one a row.
+
+    Client i's loss is the mean over its records, and the global loss is the mean over clients.
+    Nothing here keeps state that a result depends on, since all algorithms of a run share one objective.
+    """
+
+    initial_model: Array  # Feasible, and in the dtype that models travel in.
+    constraint: Constraint  # Fitted to the model.
+    records: Array  # How many records each client has in a round; at least one.
+    batch_size: int | None = None  # Records in a minibatch; None for all of a client's.
+    convex: bool = True
+    changes: bool = False  # Whether losses depend on the round.
+    ridge: float = 0.0  # Every loss includes ½·ridge·‖x‖², which touches no data.
+    evaluation_flops: float = 0.0  # The rough cost of one model's loss and accuracy, which sets how often to measure.
+
+    @abstractmethod
+    def gradients(self, models: Array, batches: Sequence[Batch]) -> Array:
+        """Row k is the mean gradient over batches[k] at models[k], ridge included. An empty batch has mean zero."""
+
+    @abstractmethod
+    def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
+        """Row k is the sum over batches[k] of each record's gradient, clipped in the ℓ1 or ℓ2 `norm`. No ridge."""
+
+    @abstractmethod
+    def losses(self, models: Array, round: int) -> Array:
+        """Each model's global training loss."""
+
+    def test_scores(self, models: Array) -> tuple[Array | None, Array | None]:
+        """Each model's mean loss and accuracy on the test set. Either is None where it means nothing."""
+        return None, None
+
+    def comparators(self, rounds: int) -> Comparators | None:
+        """None where the minimum cannot be certified; regret is then null."""
+        return None
+
+    def class_counts(self) -> dict[str, Array]:
+        """For each class, how many of its records each client holds."""
+        return {}
+
+    def facts(self, rounds: int) -> dict[str, Any]:
+        """Plain JSON values for run.json, such as `chance_accuracy`."""
+        return {}
+
+
+class Problem(ABC):
+    """What a scenario names. Its repr is saved with the run, so it states every setting and holds no address."""
+
+    @abstractmethod
+    def build(self, sites: Sequence[str], seed: int) -> Objective:
+        """Divide the problem among the clients with these names."""

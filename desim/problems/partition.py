@@ -1,0 +1,42 @@
+"""A data set's rows, client by client."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from desim import checks
+from desim.arrays import Array
+from desim.data.dataset import Dataset
+from desim.data.splits import Split, default_split
+
+
+def check_data(data: Dataset, split: Split | None, batch_size: int | None) -> None:
+    checks.instance("data", data, Dataset, "a data set, such as ds.digits() or ds.dataset(features, targets)")
+    checks.instance("split", split, Split | None, "a split, such as ds.Dirichlet(0.5)")
+    if batch_size is not None:
+        checks.count("batch_size", batch_size)
+
+
+class Partition:
+    """Who holds which training rows, and what each row weighs in the global loss."""
+
+    def __init__(self, data: Dataset, split: Split | None, sites: Sequence[str], seed: int) -> None:
+        self.data = data
+        self.rows = (split or default_split(data)).divide(data, sites, seed)
+        self.records = np.array([len(rows) for rows in self.rows])
+        self.weights = np.empty(len(data.targets))
+        for rows in self.rows:
+            self.weights[rows] = 1 / (len(rows) * len(self.rows))
+
+    def class_counts(self) -> dict[str, Array]:
+        classes = self.data.classes
+        if classes is None:
+            return {}
+        counts = np.array([np.bincount(self.data.targets[rows], minlength=len(classes)) for rows in self.rows])
+        return dict(zip(classes, counts.T, strict=True))
+
+    def facts(self) -> dict[str, Any]:
+        if self.data.classes is None or not len(self.data.test_targets):
+            return {}
+        return {"chance_accuracy": float(np.bincount(self.data.test_targets).max() / len(self.data.test_targets))}

@@ -1,0 +1,91 @@
+"""The format of a run folder. docs/trace.md describes it; a change here needs a new version and a migration."""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+KINDS = (
+    "send", "deliver", "drop", "reuse", "timeout", "compute", "release", "election", "unroutable", "finish",
+    "crash", "pause", "absent", "recover", "slowdown", "link_down", "link_up", "partition", "heal",
+)  # fmt: skip
+REASONS = (
+    "loss", "link_down", "receiver_down", "sender_down", "queue_full", "too_early", "run_ended",  # drop
+    "late", "duplicate",  # deliver
+    "ack",  # send
+    "raw", "private",  # compute
+    "both", "outgoing",  # partition, heal
+)  # fmt: skip
+
+EVENTS = pa.schema(
+    {
+        "algorithm": pa.string(),
+        "seq": pa.int64(),
+        "time_s": pa.float64(),
+        "kind": pa.string(),
+        "round": pa.int64(),
+        "client": pa.int64(),
+        "src": pa.int64(),
+        "dst": pa.int64(),
+        "message": pa.int64(),
+        "bytes": pa.int64(),
+        "age": pa.int64(),
+        "reason": pa.string(),
+        "origin": pa.int64(),
+        "target": pa.int64(),
+        "relay": pa.int64(),
+        "duration_s": pa.float64(),
+        "slowdown": pa.float64(),
+        "mechanism": pa.string(),
+        "noise_multiplier": pa.float64(),
+        "sampling_rate": pa.float64(),
+        "clip": pa.float64(),
+        "privacy_unit": pa.string(),
+        "releases": pa.int64(),
+    }
+)
+METRICS = pa.schema(
+    {
+        "algorithm": pa.string(),
+        "client": pa.int64(),
+        "site": pa.string(),
+        "round": pa.int64(),
+        "time_s": pa.float64(),
+        "loss": pa.float64(),
+        "test_loss": pa.float64(),
+        "accuracy": pa.float64(),
+        "regret": pa.float64(),
+        "static_regret": pa.float64(),
+        "consensus_error": pa.float64(),
+        "violation": pa.float64(),
+        "epsilon": pa.float64(),
+    }
+)
+SUMMARY = pa.schema(
+    {
+        "algorithm": pa.string(),
+        "status": pa.string(),
+        "rounds": pa.int64(),
+        "loss": pa.float64(),
+        "test_loss": pa.float64(),
+        "accuracy": pa.float64(),
+        "regret": pa.float64(),
+        "static_regret": pa.float64(),
+        "consensus_error": pa.float64(),
+        "violation": pa.float64(),
+        "messages": pa.int64(),
+        "dropped": pa.int64(),
+        "late": pa.int64(),
+        "reused": pa.int64(),
+        "bytes": pa.int64(),
+        "time_s": pa.float64(),
+        "epsilon": pa.float64(),
+        "delta": pa.float64(),
+        "privacy_unit": pa.string(),
+        "adjacency": pa.string(),
+        "guarantee": pa.string(),
+        "stopped_by": pa.string(),
+    }
+)
+GRAPHS = pa.schema({"round": pa.int64(), "src": pa.int64(), "dst": pa.int64(), "weight": pa.float64()})
+CLIENTS = pa.schema({"client": pa.int64(), "site": pa.string(), "records": pa.int64()})
+SPLIT = pa.schema({"client": pa.int64(), "label": pa.string(), "records": pa.int64()})
