@@ -134,8 +134,8 @@ class Box(Constraint):
         if not np.isfinite(direction).all():
             return undefined_like(direction)
         # The middle on a tie, so that a weight with no gradient is not driven to a corner.
-        tied_or_high = np.where(direction < 0, self.high, (self.low + self.high) / 2)
-        return np.where(direction > 0, self.low, tied_or_high).astype(direction.dtype, copy=False)
+        middle, half_width = (self.low + self.high) / 2, (self.high - self.low) / 2
+        return (middle - half_width * np.sign(direction)).astype(direction.dtype, copy=False)
 
     def project(self, x: Array) -> Array:
         if not np.isfinite(x).all():
