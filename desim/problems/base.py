@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from desim import checks
 from desim.arrays import Array
-from desim.constraints.base import Constraint
+from desim.constraints.base import Constraint, Unconstrained
 
 
 class Batch(NamedTuple):
@@ -76,3 +79,13 @@ class Problem(ABC):
     @abstractmethod
     def build(self, sites: Sequence[str], seed: int) -> Objective:
         """Divide the problem among the clients with these names."""
+
+
+def checked_constraint(constraint: Constraint | None) -> Constraint:
+    checks.instance("constraint", constraint, Constraint | None, "a feasible set, such as ds.L2Ball(10)")
+    return Unconstrained() if constraint is None else constraint
+
+
+def clip_factors(norms: Array, clip: float) -> Array:
+    """What shrinks vectors with these norms to at most `clip`. A zero vector is left alone."""
+    return clip / np.maximum(norms, clip)

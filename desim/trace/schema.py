@@ -86,6 +86,8 @@ SUMMARY = pa.schema(
         "stopped_by": pa.string(),
     }
 )
-GRAPHS = pa.schema({"round": pa.int64(), "src": pa.int64(), "dst": pa.int64(), "weight": pa.float64()})
+GRAPHS = pa.schema(
+    {"algorithm": pa.string(), "round": pa.int64(), "src": pa.int64(), "dst": pa.int64(), "weight": pa.float64()}
+)
 CLIENTS = pa.schema({"client": pa.int64(), "site": pa.string(), "records": pa.int64()})
 SPLIT = pa.schema({"client": pa.int64(), "label": pa.string(), "records": pa.int64()})

@@ -1,0 +1,161 @@
+"""What fails, and when. A site is a client's number or name, or "server"."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from desim import checks
+from desim.distributions import Quantity, as_distribution
+from desim.errors import SettingError
+
+Site = int | str
+Spell = tuple[float, float]  # From start_s until just before end_s.
+
+
+class Fault:
+    """Something that the network's `faults` may list."""
+
+    def named_sites(self) -> Sequence[Site]:
+        return ()
+
+    def _check_spell(self, start: str, end: str) -> None:
+        name = type(self).__name__
+        start_s = checks.non_negative(f"{name}'s {start}", getattr(self, start))
+        end_s = checks.non_negative(f"{name}'s {end}", getattr(self, end), allow_inf=True)
+        if end_s <= start_s:
+            raise SettingError(f"{name}'s {end} ({end_s:g}) must be after its {start} ({start_s:g})")
+
+    def _freeze_sites(self, field: str) -> None:
+        sites = getattr(self, field)
+        if sites is not None:
+            object.__setattr__(self, field, (sites,) if np.isscalar(sites) else tuple(sites))
+
+
+@dataclass(frozen=True)
+class Outage(Fault):
+    """The directed `links`, given as (src, dst) pairs, carry nothing for a while."""
+
+    links: Sequence[tuple[Site, Site]]
+    start_s: float
+    end_s: float = math.inf
+
+    def __post_init__(self) -> None:
+        self._check_spell("start_s", "end_s")
+        self._freeze_sites("links")
+        if not all(isinstance(link, tuple | list) and len(link) == 2 for link in self.links):
+            raise SettingError(f"Outage's links must be a list of (src, dst) pairs, not {self.links!r}")
+
+    def named_sites(self) -> Sequence[Site]:
+        return [site for link in self.links for site in link]
+
+
+@dataclass(frozen=True)
+class Partition(Fault):
+    """The sites on one `side` are cut off from all others. With `one_way`, they still hear the others."""
+
+    side: Sequence[Site]
+    start_s: float
+    end_s: float = math.inf
+    one_way: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_spell("start_s", "end_s")
+        self._freeze_sites("side")
+
+    def named_sites(self) -> Sequence[Site]:
+        return self.side
+
+
+@dataclass(frozen=True)
+class _Downtime(Fault):
+    client: Site
+    at_s: float
+    back_s: float = math.inf
+
+    def __post_init__(self) -> None:
+        self._check_spell("at_s", "back_s")
+
+    def named_sites(self) -> Sequence[Site]:
+        return [self.client]
+
+
+class Crash(_Downtime):
+    """A client loses all but its data, its privacy ledger and its last reported model, and restarts from that."""
+
+
+class Pause(_Downtime):
+    """A client freezes with all of its state, and hears nothing until it is back."""
+
+
+@dataclass(frozen=True)
+class Join(Fault):
+    """A client is absent until `at_s`, and then starts from the initial model."""
+
+    client: Site
+    at_s: float
+
+    def __post_init__(self) -> None:
+        checks.positive("Join's at_s", self.at_s)
+
+    def named_sites(self) -> Sequence[Site]:
+        return [self.client]
+
+
+@dataclass(frozen=True)
+class _Alternating(Fault):
+    mean_up_s: float
+    mean_down_s: float
+
+    def __post_init__(self) -> None:
+        checks.positive(f"{type(self).__name__}'s mean_up_s", self.mean_up_s)
+        checks.positive(f"{type(self).__name__}'s mean_down_s", self.mean_down_s)
+
+    def spells(self, rng: np.random.Generator) -> Iterator[Spell]:
+        """Endless down spells between up spells, the first of which starts at 0. Lengths are exponential."""
+        end_s = 0.0
+        while True:
+            start_s = end_s + rng.exponential(self.mean_up_s)
+            end_s = start_s + rng.exponential(self.mean_down_s)
+            yield start_s, end_s
+
+
+class RandomOutages(_Alternating):
+    """Each directed link fails and recovers on its own, after exponential times with these means."""
+
+
+@dataclass(frozen=True)
+class Churn(_Alternating):
+    """Each of `clients` (by default all) crashes and returns on its own, or pauses if it is to `keep_state`."""
+
+    clients: Sequence[Site] | None = None
+    keep_state: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._freeze_sites("clients")
+
+    def named_sites(self) -> Sequence[Site]:
+        return self.clients or ()
+
+
+@dataclass(frozen=True)
+class Straggler(Fault):
+    """Computations that `clients` (None for all) begin in this time take `slowdown` times as long.
+
+    A distribution is drawn from once for each client, which gives unequal devices.
+    """
+
+    clients: Site | Sequence[Site] | None
+    slowdown: Quantity
+    start_s: float = 0.0
+    end_s: float = math.inf
+
+    def __post_init__(self) -> None:
+        self._check_spell("start_s", "end_s")
+        self._freeze_sites("clients")
+        as_distribution("Straggler's slowdown", self.slowdown)
+
+    def named_sites(self) -> Sequence[Site]:
+        return self.clients if isinstance(self.clients, tuple) else ()

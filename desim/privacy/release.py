@@ -1,0 +1,34 @@
+"""A noised release, as the trace records it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from desim.arrays import Array
+
+MECHANISMS = ("gaussian", "laplace")
+ADJACENCIES = ("add_remove", "replace_one")
+
+
+class Release(NamedTuple):
+    """A sum of terms, each clipped to norm `clip`, plus noise of scale `noise_multiplier` × `clip`.
+
+    Each unit's term is in the sum with probability `sampling_rate`. Gaussian noise goes with the ℓ2 norm, and Laplace
+    noise with the ℓ1 norm. Without a clip, the sensitivity is only the algorithm's claim.
+    """
+
+    mechanism: str
+    noise_multiplier: float
+    sampling_rate: float = 1.0
+    clip: float | None = None
+    unit: str = "record"
+
+    @property
+    def norm(self) -> int:
+        return 2 if self.mechanism == "gaussian" else 1
+
+    def standard_noise(self, rng: np.random.Generator, size: int) -> Array:
+        return rng.standard_normal(size) if self.mechanism == "gaussian" else rng.laplace(size=size)
+
+
+Spending = tuple[tuple[Release, int], ...]  # Each kind of release that a client made, and how often.

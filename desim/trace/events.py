@@ -1,0 +1,115 @@
+"""One algorithm's events, from packed rows to Parquet columns."""
+
+import math
+import struct
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from desim.arrays import Array
+from desim.trace.schema import EVENTS, KINDS, REASONS
+
+NULL = -1
+KIND = {name: code for code, name in enumerate(KINDS)}
+REASON = {name: code for code, name in enumerate(REASONS)}
+PART_ROWS = 2**17
+
+# A packed row costs a third of a tuple's time and memory, and the garbage collector never sees it.
+_FIELDS = {
+    "time_s": "d", "kind": "b", "round": "i", "client": "i", "src": "i", "dst": "i", "message": "q", "bytes": "q",
+    "age": "i", "reason": "b", "origin": "i", "target": "i", "relay": "q", "value": "d",
+}  # fmt: skip
+pack = struct.Struct("=" + "".join(_FIELDS.values())).pack
+_ROW = np.dtype(list(_FIELDS.items()))
+_RELEASE_COLUMNS = ("mechanism", "noise_multiplier", "sampling_rate", "clip", "privacy_unit", "releases")
+
+
+class EventLog:
+    """Hot paths append `pack(...)` to `rows` themselves and call `flush` when it is long; the rest call `add`."""
+
+    def __init__(self, label: str, sink: Callable[[pa.Table], None] | None) -> None:
+        self.rows: list[bytes] = []
+        self.totals: Counter[str] = Counter(messages=0, dropped=0, late=0, reused=0, bytes=0)
+        self._label, self._sink = label, sink
+        self._written = 0
+        self._releases: dict[int, tuple[Any, ...]] = {}
+
+    def add(
+        self,
+        time_s: float,
+        kind: str,
+        round: int,
+        client: int,
+        src: int = NULL,
+        dst: int = NULL,
+        *,
+        reason: str | None = None,
+        age: int = NULL,
+        origin: int = NULL,
+        target: int = NULL,
+        value: float = math.nan,
+    ) -> None:
+        """`value` is a slowdown's factor, and the duration of any other kind."""
+        why = NULL if reason is None else REASON[reason]
+        self.rows.append(
+            pack(time_s, KIND[kind], round, client, src, dst, NULL, NULL, age, why, origin, target, NULL, value)
+        )
+        if len(self.rows) >= PART_ROWS:
+            self.flush()
+
+    def add_release(self, time_s: float, round: int, client: int, release: tuple[Any, ...], count: int) -> None:
+        self._releases[len(self.rows)] = (*release, count)
+        self.add(time_s, "release", round, client)
+
+    def flush(self) -> None:
+        rows = np.frombuffer(b"".join(self.rows), dtype=_ROW)
+        releases, self._releases = self._releases, {}
+        self.rows.clear()
+        if not len(rows) or self._sink is None:
+            return
+        kinds = np.ascontiguousarray(rows["kind"])
+        sends = kinds == KIND["send"]
+        self.totals.update(
+            messages=int(sends.sum()),
+            dropped=int((kinds == KIND["drop"]).sum()),
+            late=int((rows["reason"] == REASON["late"]).sum()),
+            reused=int((kinds == KIND["reuse"]).sum()),
+            bytes=int(rows["bytes"][sends].sum()),
+        )
+        table = self._table(rows, kinds, releases)
+        self._written += len(rows)
+        self._sink(table)
+
+    def _table(self, rows: Array, kinds: Array, releases: dict[int, tuple[Any, ...]]) -> pa.Table:
+        count, slowdowns = len(rows), kinds == KIND["slowdown"]
+        columns = {
+            "algorithm": _words(np.zeros(count, dtype=np.int8), (self._label,)),
+            "seq": pa.array(np.arange(self._written, self._written + count)),
+            "time_s": pa.array(np.ascontiguousarray(rows["time_s"])),
+            "kind": _words(kinds, KINDS),
+            "reason": _words(np.ascontiguousarray(rows["reason"]), REASONS),
+            "duration_s": _nullable(rows["value"].copy(), ~(np.isnan(rows["value"]) | slowdowns)),
+            "slowdown": _nullable(rows["value"].copy(), slowdowns),
+        }
+        for name in ("round", "client", "src", "dst", "message", "bytes", "age", "origin", "target", "relay"):
+            values = rows[name].astype(np.int64)
+            columns[name] = _nullable(values, values != NULL)
+        position = np.full(count, NULL)
+        position[list(releases)] = np.arange(len(releases))
+        for field, name in enumerate(_RELEASE_COLUMNS):
+            values = pa.array([release[field] for release in releases.values()], EVENTS.field(name).type)
+            columns[name] = values.take(_nullable(position, position != NULL)) if releases else pa.nulls(count, values.type)
+        return pa.table({name: columns[name] for name in EVENTS.names})
+
+
+def _nullable(values: Array, present: Array) -> pa.Array:
+    """Shares the values' memory, where pa.array(mask=) would copy them one by one."""
+    buffers = [pa.py_buffer(np.packbits(present, bitorder="little")), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def _words(codes: Array, words: tuple[str, ...]) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(_nullable(codes, codes != NULL), pa.array(words), safe=False)

@@ -1,0 +1,117 @@
+"""Writing a run folder, so that whatever stops the run leaves only whole files."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from desim.arrays import Array
+from desim.errors import FileError
+from desim.trace.folder import MANIFEST, SCENARIO_COPY, SCHEMAS, read_manifest
+
+_LOCK = ".lock"
+_STREAMED = ("events", "metrics", "graphs")
+_WRITTEN = (*_STREAMED, "models", "summary.parquet", "clients.parquet", "split.parquet", SCENARIO_COPY)
+_DRAWN = ("overview.png", "picture.png", "report.html", "trace.json")
+_RISING_COLUMNS = ("seq", "message")
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """A name to write to, which becomes `path` on success. Parquet readers pass over names that start with a dot."""
+    unfinished = path.with_name(f".{path.name}.part")
+    try:
+        yield unfinished
+        os.replace(unfinished, path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+class RunWriter:
+    """Holds a folder for one run. The lock is the operating system's, so it ends with the process."""
+
+    def __init__(self, folder: Path, *, overwrite: bool = False) -> None:
+        self.folder = folder
+        self._parts: Counter[str] = Counter()
+        check_vacant(folder, overwrite=overwrite)
+        folder.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(folder / _LOCK, timeout=0)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise FileError(f"another run is writing into {folder}") from None
+        try:
+            check_vacant(folder, overwrite=overwrite)  # Another run may have come and gone since the first look.
+        except FileError:
+            self._lock.release()
+            raise
+
+    def begin(self, manifest: dict[str, Any], source: str | None) -> None:
+        """Mark the folder as running, and only then clear what an earlier run wrote. The user's own files stay."""
+        self.write_manifest(manifest)
+        for path in (self.folder / name for name in (*_WRITTEN, *_DRAWN)):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        for name in (*_STREAMED, "models"):
+            (self.folder / name).mkdir()
+        if source is not None:
+            with whole_file(self.folder / SCENARIO_COPY) as path:
+                path.write_text(source, encoding="utf-8")
+        self.write_table("summary", SCHEMAS["summary"].empty_table())
+
+    def write_manifest(self, manifest: dict[str, Any]) -> None:
+        with whole_file(self.folder / MANIFEST) as path:
+            path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False, allow_nan=False), encoding="utf-8")
+
+    def write_table(self, name: str, table: pa.Table) -> None:
+        with whole_file(self.folder / f"{name}.parquet") as path:
+            pq.write_table(table, path)
+
+    def append(self, name: str, table: pa.Table) -> None:
+        rising = [column for column in _RISING_COLUMNS if column in table.column_names]
+        with whole_file(self.folder / name / f"part-{self._parts[name]:06d}.parquet") as path:
+            # Without Arrow's own schema, dictionary columns read back as plain strings.
+            pq.write_table(
+                table,
+                path,
+                store_schema=False,
+                use_dictionary=[field.name for field in table.schema if pa.types.is_dictionary(field.type)],
+                column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+                write_statistics=["algorithm", "round", "time_s"],
+                compression="zstd",
+                compression_level=1,
+            )
+        self._parts[name] += 1
+
+    def write_models(self, position: int, models: Array) -> None:
+        with whole_file(self.folder / "models" / f"{position}.npy") as path, path.open("wb") as file:
+            np.save(file, models, allow_pickle=False)
+
+    def fill_empty_tables(self) -> None:
+        """pandas cannot tell the columns of a folder with no parts."""
+        for name in _STREAMED:
+            if not self._parts[name]:
+                self.append(name, SCHEMAS[name].empty_table())
+
+    def close(self) -> None:
+        self._lock.release()
+
+
+def check_vacant(folder: Path, *, overwrite: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise FileError(f"{folder} is a file, not a folder")
+    if not folder.exists() or all(path.name == _LOCK for path in folder.iterdir()):
+        return
+    if not (folder / MANIFEST).exists():
+        raise FileError(f"{folder} is not empty and is no run folder: choose a new one")
+    if not overwrite:
+        raise FileError(f"{folder} already holds a run: choose another folder, or replace it with --overwrite")
+    read_manifest(folder)
