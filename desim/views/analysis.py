@@ -1,0 +1,103 @@
+"""The questions that can be put to one run, or to many at once."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from desim.errors import SettingError
+from desim.views.tables import learning, mixing, timing, traffic
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from desim.views.run import Run
+
+
+@dataclass(frozen=True)
+class Member:
+    """A run within a comparison. Members of one variant differ only in their seed."""
+
+    run: Run
+    name: str = ""
+    variant: str = ""
+    knobs: dict[str, Any] = field(default_factory=dict)
+
+
+class Analysis(ABC):
+    """What Run and Comparison share. A Comparison's tables also say which run each row is from."""
+
+    @property
+    @abstractmethod
+    def _members(self) -> list[Member]: ...
+
+    @abstractmethod
+    def _table(self, build: Callable[[Run], pd.DataFrame]) -> pd.DataFrame: ...
+
+    def progress(self) -> pd.DataFrame:
+        """A row per algorithm and measured round: means over clients, the largest ε, and the bytes sent so far."""
+        return self._table(learning.progress)
+
+    def regret(self) -> pd.DataFrame:
+        """A row per client and round: regret so far, what that round added, and the average per round."""
+        return self._table(learning.regret)
+
+    def to_target(self, *, accuracy: float | None = None, loss: float | None = None) -> pd.DataFrame:
+        """The round, time and bytes at which the mean over clients first met a target; null if it never did."""
+        return self._table(lambda run: learning.to_target(run, accuracy, loss))
+
+    def privacy(self) -> pd.DataFrame:
+        """A row per algorithm and measured round: the largest ε so far, what it refers to, accuracy and loss."""
+        return self._table(learning.privacy)
+
+    def traffic(self, by: str = "algorithm", *, bin_s: float | None = None) -> pd.DataFrame:
+        """Messages and bytes by "algorithm", "link", "client", "kind", "round" or "time" (in bins of ``bin_s``)."""
+        if bin_s is not None and by != "time":
+            raise SettingError(f'bin_s applies to traffic("time"), not to traffic({by!r})')
+        return self._table(lambda run: traffic.traffic(run, by, bin_s))
+
+    def staleness(self) -> pd.DataFrame:
+        """How many messages were reused, and how many arrived late, at each age in rounds."""
+        return self._table(traffic.staleness)
+
+    def time_use(self) -> pd.DataFrame:
+        """A row per algorithm and client: the simulated seconds that it spent computing, waiting and down."""
+        return self._table(timing.time_use)
+
+    def split(self) -> pd.DataFrame:
+        """A row per client and class: its records, and their share of that client's data."""
+        return self._table(learning.split)
+
+    def mixing(self, *, clients: Iterable[int] | None = None) -> pd.DataFrame:
+        """The weight that ``dst`` gave ``src``, averaged over rounds: nominal, and achieved (fresh plus reused).
+
+        ``clients`` keeps only those receivers, which bounds the work on a large network.
+        """
+        receivers = list(clients) if isinstance(clients, Iterable) else clients
+        return self._table(lambda run: mixing.mixing(run, receivers))
+
+    def plot(
+        self,
+        name: str = "loss",
+        *,
+        x: str | None = None,
+        only: str | Iterable[str] | None = None,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Draw a figure; docs/analysis.md lists them.
+
+        ``x`` is "round", "time", "bytes" or, for several runs, a knob. ``only`` keeps the algorithms with those
+        labels. ``ax`` draws a one-panel figure on axes of your own.
+        """
+        from desim.views.plots.catalogue import plot
+
+        return plot(self._members, name, x=x, only=only, ax=ax)
+
+    @abstractmethod
+    def report(self, path: str | Path | None = None) -> Path: ...

@@ -1,0 +1,56 @@
+"""The pictures that a run leaves in its folder."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from desim.errors import warn
+from desim.views import palette, summary
+from desim.views.run import Run
+from desim.views.tables.learning import NotMeasuredError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DPI = 110
+
+
+def save_overview(run: Run) -> None:
+    """Write overview.png, and picture.png if the scenario names a plot."""
+    overview(run).savefig(run.folder / "overview.png", dpi=DPI)
+    if name := (run.info.get("scenario") or {}).get("picture"):
+        try:
+            run.plot(name).savefig(run.folder / "picture.png", dpi=DPI)
+        except NotMeasuredError as error:  # Turning a knob can remove what the picture shows; the run still stands.
+            warn(f"picture.png was not drawn: {error}")
+
+
+def overview(run: Run) -> Figure:
+    """Loss against simulated time, regret (or else accuracy, or consensus) and traffic. It reads no events."""
+    from matplotlib.lines import Line2D
+
+    from desim.views.plots.style import Picture, Request, legend_below, theme
+
+    means = run._round_means
+    middle = next((name for name in ("regret", "accuracy") if means[name].notna().any()), "consensus")
+    titles = {"regret": "Regret", "accuracy": "Accuracy", "consensus": "Disagreement"}
+    with theme():
+        figure = Picture(figsize=(13, max(4.3, 0.4 * len(run.labels))), layout="constrained")
+        panels = {"loss": "Loss", middle: titles[middle], "traffic": "Traffic"}
+        for (name, title), ax in zip(panels.items(), figure.subplots(1, 3, width_ratios=(5, 5, 3.6)), strict=True):
+            with suppress(NotMeasuredError):
+                run.plot(name, ax=ax)
+            if legend := ax.get_legend():
+                legend.remove()
+            ax.set_title(title)
+        request = Request(run._members, palette.positions([run]))
+        remarks = dict.fromkeys(summary.at_chance(run), " (at chance)")
+        remarks |= dict.fromkeys(summary.diverged(run), " (diverged)")
+        handles: dict[str, Any] = {
+            label + remarks.get(label, ""): Line2D([], [], **request.line(label)) for label in run.labels
+        }
+        if any(line.get_marker() == "^" and not line.get_clip_on() for ax in figure.axes for line in ax.lines):
+            handles["ends above the scale"] = Line2D([], [], color=palette.MUTED, marker="^", linestyle="")
+        legend_below(figure, handles)
+    return figure

@@ -1,0 +1,182 @@
+"""One measure against rounds, time, traffic or a knob, averaged over seeds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from desim.views import palette, summary
+from desim.views.analysis import Member
+from desim.views.comparison import knob_text, varying
+from desim.views.plots.lines import LOG_RATIO, Line, Scale, captioned, draw, fit_scale, set_scale
+from desim.views.plots.style import Request, text, tick_text
+from desim.views.tables import learning
+from desim.views.tables.intervals import over_seeds
+
+MAX_PANELS = 12
+
+
+@dataclass(frozen=True)
+class Measure:
+    column: str
+    title: str
+    default_x: str = "round"
+
+
+MEASURES = {
+    "loss": Measure("loss", "Training loss", "time"),
+    "gap": Measure("gap", "Loss above the optimum"),
+    "test_loss": Measure("test_loss", "Test loss", "time"),
+    "accuracy": Measure("accuracy", "Test accuracy", "time"),
+    "consensus": Measure("consensus_error", "Distance to the mean model"),
+    "regret": Measure("regret", "Regret so far"),
+    "static_regret": Measure("static_regret", "Static regret so far"),
+    "average_regret": Measure("average_regret", "Regret per round so far"),
+    "violation": Measure("violation", "Distance to the feasible set"),
+    "epsilon": Measure("epsilon", "Privacy spent (ε)"),
+}
+TRAFFIC = Measure("megabytes", "Traffic (MB)")
+TIME = Measure("time_s", "Simulated time (s)")
+AXES = {"round": Measure("round", "Round"), "time": TIME, "bytes": TRAFFIC}
+
+
+def over_run(request: Request, measure: Measure) -> Axes:
+    """A line per algorithm as the run goes on, and a panel per variant."""
+    axis = AXES[request.x or measure.default_x]
+    with_bytes = TRAFFIC in (measure, axis)  # Only traffic needs a pass over the events.
+    tables = [_derived(m, m.run.progress() if with_bytes else m.run._round_means) for m in request.members]
+    table = _measured(request, tables, measure)
+    troubles = _troubles(request.members)
+    lines = []
+    for (variant, label), own in table.groupby(["variant", "algorithm"], sort=False):
+        means = over_seeds(own, ["round"], measure.column).set_index("round").sort_index()
+        x = own[axis.column].groupby(own["round"]).mean().to_numpy(float)
+        trouble = troubles.get((variant, label), "")
+        lines.append(Line(label, x, *means[["mean", "low", "high"]].to_numpy().T, trouble, variant))
+    axes = _draw_panels(request, lines, measure, every_point=False)
+    ends = [line.x.max() for line in lines if line.x.max() > 0 and line.trouble != "diverged"]
+    log_x = bool(ends) and max(ends) > LOG_RATIO / 2 * min(ends)
+    for ax in axes:
+        ax.set(xlabel=axis.title + (", log scale" if log_x else ""), xscale="log" if log_x else "linear")
+        ax.autoscale(axis="x")
+        set_scale(ax.xaxis, log_x, whole=axis.column == "round")
+    return axes[0]
+
+
+def over_knob(request: Request, measure: Measure, knob: str) -> Axes:
+    """Final values against a knob, and a panel for each setting of the other knobs."""
+    others = [name for name in varying([member.knobs for member in request.members]) if name != knob]
+    values = list({repr(member.knobs.get(knob)): member.knobs.get(knob) for member in request.members}.values())
+    numeric = all(isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(value) for value in values)
+    # Variants that the knobs do not tell apart, as from two scenario files, must not be averaged together.
+    by_knobs = len({member.variant for member in request.members}) == len({repr(m.knobs) for m in request.members})
+    tables = [
+        _derived(member, member.run.summary.rename(columns={"rounds": "round"})).assign(
+            place=member.knobs[knob] if numeric else values.index(member.knobs.get(knob)),
+            panel=knob_text(member.knobs, others) if by_knobs else member.variant,
+        )
+        for member in request.members
+    ]
+    table = _measured(request, tables, measure, keep=True)
+    troubles = _troubles(request.members)
+    lines = []
+    for (panel, label), own in table.groupby(["panel", "algorithm"], sort=False):
+        means = over_seeds(own, ["place"], measure.column).sort_values("place")
+        guessing = all(troubles.get((variant, label)) == "at chance" for variant in own["variant"])
+        line = Line(label, *means[["place", "mean", "low", "high"]].to_numpy(float).T, panel=panel)
+        line.trouble = "at chance" if guessing and measure not in (TRAFFIC, TIME) else ""
+        line.remarks += ["some runs diverged"] if (own["status"] == "diverged").any() else []
+        lines.append(line)
+    axes = _draw_panels(request, lines, measure, every_point=True)
+    log_x = numeric and min(values) > 0 and max(values) >= LOG_RATIO * min(values)
+    for ax in axes:
+        ax.set(xlabel=text(knob) + (", log scale" if log_x else ""), xscale="log" if log_x else "linear")
+        ax.autoscale(axis="x")
+        set_scale(ax.xaxis, log_x)
+        if not numeric:
+            ax.set_xticks(range(len(values)), [text(value, 14) for value in values])
+        elif _well_spaced(np.log(values) if log_x else np.array(values)):
+            ax.set_xticks(values, map(tick_text, values))
+    return axes[0]
+
+
+def set_measure_axis(request: Request, ax: Axes, measure: Measure, scale: Scale) -> dict[str, Any]:
+    """Title and ticks of the vertical axis. Returns a legend entry for the line at chance, if it draws one."""
+    ax.set_ylabel(measure.title + (", log scale" if scale.log else ""))
+    set_scale(ax.yaxis, scale.log)
+    if measure.column != "accuracy":
+        return {}
+    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    chance = {member.run.info["problem"].get("chance_accuracy") for member in request.members}
+    level = chance.pop()
+    if chance or level is None or not scale.low < level < scale.high:
+        return {}
+    return {"guessing": ax.axhline(level, color=palette.MUTED, linestyle=":", linewidth=1.2, zorder=1)}
+
+
+def measure_scale(lines: list[Line], measure: Measure) -> Scale:
+    if measure.column != "accuracy":
+        return fit_scale(lines, runaways=measure.column in ("loss", "test_loss"))
+    values = np.concatenate([np.concatenate([line.y, line.low, line.high]) for line in lines]).clip(0, 1)
+    margin = max(0.05 * (np.nanmax(values) - np.nanmin(values)), 0.005)
+    return Scale(np.nanmin(values) - margin, np.nanmax(values) + margin, log=False)
+
+
+def _draw_panels(request: Request, lines: list[Line], measure: Measure, *, every_point: bool) -> list[Axes]:
+    panels = list(dict.fromkeys(line.panel for line in lines))
+    axes = request.panels(min(len(panels), MAX_PANELS), sharex=True, sharey=True)
+    lines = [line for line in lines if line.panel in panels[:MAX_PANELS]]
+    scale, handles, extras = measure_scale(lines, measure), {}, {}
+    for panel, ax in zip(panels, axes, strict=False):
+        handles |= draw(request, ax, [line for line in lines if line.panel == panel], scale, every_point=every_point)
+        extras |= set_measure_axis(request, ax, measure, scale)
+        ax.set_title(text(panel, 36))
+        ax.tick_params(labelbottom=True, labelleft=True)
+    if len(panels) > MAX_PANELS:
+        axes[0].figure.suptitle(f"The first {MAX_PANELS} of {len(panels)} settings; choose others with .where()")
+    handles = {label: handles[label] for label in request.positions if label in handles}
+    request.legend(axes[0], captioned(handles, lines) | extras)
+    return axes
+
+
+def _well_spaced(places: np.ndarray) -> bool:
+    """Whether a tick at each place would leave room for its label."""
+    return bool(np.diff(np.sort(places)).min(initial=np.inf) > 0.11 * np.ptp(places))
+
+
+def _derived(member: Member, table: pd.DataFrame) -> pd.DataFrame:
+    optimum = member.run.info["problem"].get("optimal_loss")
+    return table.assign(
+        variant=member.variant,
+        gap=np.nan if optimum is None else (table["loss"] - optimum).clip(lower=0),
+        average_regret=table["regret"] / table["round"],
+        megabytes=table.get("bytes", np.nan) / 1e6,
+    )
+
+
+def _measured(request: Request, tables: list[pd.DataFrame], measure: Measure, *, keep: bool = False) -> pd.DataFrame:
+    """The rows to draw. ``keep`` retains the empty rows of an algorithm that has others, which leave a gap."""
+    table = pd.concat(tables, ignore_index=True)
+    known = table["algorithm"].isin(list(request.positions)) & table[measure.column].notna()
+    if not known.any():
+        reason = learning.NEEDS.get(measure.column, "No client reported a model.")
+        raise learning.NotMeasuredError(f"{measure.column.replace('_', ' ')} was not measured here. {reason}")
+    drawn = table["algorithm"].isin(table.loc[known, "algorithm"]) if keep else known
+    return table[drawn]
+
+
+def _troubles(members: list[Member]) -> dict[tuple[Any, Any], str]:
+    """For a variant and a label: "diverged" if any seed did, or else "at chance" if all were."""
+    states: dict[tuple[Any, Any], list[str]] = {}
+    for member in members:
+        found = dict.fromkeys(summary.at_chance(member.run), "at chance")
+        found |= dict.fromkeys(summary.diverged(member.run), "diverged")
+        for label in member.run.labels:
+            states.setdefault((member.variant, label), []).append(found.get(label, ""))
+    return {key: "diverged" if "diverged" in seen else "at chance" if all(seen) else "" for key, seen in states.items()}

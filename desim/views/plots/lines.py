@@ -1,0 +1,110 @@
+"""Lines with bands, on scales chosen so that one bad run does not flatten the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from desim.views.plots.style import Request, tick_text
+
+MAX_POINTS = 800
+LOG_RATIO = 20  # Values that span more than this factor get a logarithmic axis.
+ROUNDING = 1e-13  # Below this share of the largest value, a distance is rounding error.
+RUNAWAY_RATIO = 100  # A loss this many times the best line's worst is treated like a diverged one.
+SLACK = 0.6  # How far a bad line may stretch the axis, as a share of the good lines' span.
+
+
+@dataclass
+class Line:
+    label: str
+    x: np.ndarray
+    y: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    trouble: str = ""  # such as "diverged": it is drawn, but does not set the scale
+    panel: str = ""
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.y[np.isfinite(self.y)]
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    log: bool
+
+
+def fit_scale(lines: Sequence[Line], *, runaways: bool = False) -> Scale:
+    """The range of the good lines, widened for a bad one only if that costs little."""
+    measured = [line for line in lines if line.values.size]
+    good = [line for line in measured if not line.trouble] or measured
+    if runaways and good and (reference := min(line.values.max() for line in good)) > 0:
+        good = [line for line in good if np.median(line.values) <= RUNAWAY_RATIO * reference]
+    values = np.concatenate([line.values for line in good] or [np.zeros(1)]).clip(-1e100, 1e100)
+    visible = values[values > ROUNDING * values.max()]
+    log = bool(visible.size and values.min() >= -1e-9 * values.max() and visible.max() > LOG_RATIO * visible.min())
+    forward: Any = np.log10 if log else np.asarray
+    low, high = (forward(visible.min()), forward(visible.max())) if log else (values.min(), values.max())
+    span = high - low or abs(high) or 1.0
+    others = np.concatenate([np.concatenate([line.y, line.low, line.high]) for line in measured] or [values])
+    others = forward(others[np.isfinite(others) & ((others > 0) | (not log))])
+    near = others[(others >= low - SLACK * span) & (others <= high + SLACK * span)]
+    low, high = near.min(initial=low) - 0.05 * span, near.max(initial=high) + 0.05 * span
+    return Scale(10.0**low, 10.0**high, True) if log else Scale(float(low), float(high), False)
+
+
+def set_scale(axis: Any, log: bool, *, whole: bool = False) -> None:
+    """Plain numbers on either kind of axis. Call it once the limits are known."""
+    low, high = axis.get_view_interval()
+    if log:
+        narrow = np.log10(high) - np.log10(low) < 2.5
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if narrow else (1,), numticks=9))
+        axis.set_minor_locator(ticker.NullLocator())
+    else:
+        axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole))
+    if log or high - low > 0.1 * max(abs(low), abs(high)):  # Otherwise short numbers would all read the same.
+        axis.set_major_formatter(tick_text)
+
+
+def draw(request: Request, ax: Axes, lines: Sequence[Line], scale: Scale, *, every_point: bool) -> dict[str, Any]:
+    """Draw the lines, and return their legend entries. One that ends off the scale ends in an arrowhead."""
+    ax.set(yscale="log" if scale.log else "linear", ylim=(scale.low, scale.high))
+    # Far enough out to leave the slope true, and near enough for the renderer's arithmetic.
+    span = scale.high - scale.low
+    far = (scale.low / 1e6, scale.high * 1e6) if scale.log else (scale.low - 1e3 * span, scale.high + 1e3 * span)
+    handles = {}
+    for line in lines:
+        look = request.line(line.label)
+        kept = np.unique(np.linspace(0, len(line.x) - 1, MAX_POINTS).astype(int))
+        x, y = line.x[kept], line.y[kept].clip(*far)
+        known = np.flatnonzero(~np.isnan(y))
+        (handles[line.label],) = ax.plot(x, y, markevery=None if every_point else list(known[-1:]), **look)
+        if np.isfinite(line.low).any():
+            band = line.low[kept].clip(*far), line.high[kept].clip(*far)
+            ax.fill_between(x, *band, color=look["color"], alpha=0.16, linewidth=0)
+        for index in known if every_point else known[-1:]:
+            if not scale.low <= y[index] <= scale.high:
+                above = y[index] > scale.high
+                edge, arrow = (scale.high, "^") if above else (scale.low, "v")
+                ax.plot(x[index], edge, arrow, color=look["color"], clip_on=False, markersize=8, zorder=5)
+                line.remarks.append("off scale" if above or line.y[kept][index] else "zero")
+    return handles
+
+
+def captioned(handles: dict[str, Any], lines: Sequence[Line]) -> dict[str, Any]:
+    """Legend entries that say why a line looks as it does."""
+    entries = {}
+    for label, handle in handles.items():
+        own = [line for line in lines if line.label == label]
+        troubles = [line.trouble for line in own] if len({line.trouble for line in own}) == 1 else []
+        remarks = dict.fromkeys(filter(None, [*troubles, *(remark for line in own for remark in line.remarks)]))
+        entries[f"{label} ({', '.join(remarks)})" if remarks else label] = handle
+    return entries

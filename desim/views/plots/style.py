@@ -1,0 +1,137 @@
+"""The look that all figures share."""
+
+from __future__ import annotations
+
+import io
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from desim.errors import SettingError
+from desim.views import formatting, palette
+from desim.views.analysis import Member
+from desim.views.run import Run
+
+MARKERS = "osDPXph*d8"  # No triangles: they mark a line that has left the scale.
+DASHES = ("-", "--", ":", "-.")
+SINGLE_PANEL_IN = (7.2, 4.2)
+MAX_TICK_LABELS = 25
+
+
+class Picture(Figure):
+    """A figure that Jupyter shows without pyplot, whose global state a library should leave alone."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=110)
+        return buffer.getvalue()
+
+
+@dataclass
+class Request:
+    """What to draw, and where."""
+
+    members: list[Member]
+    positions: dict[str, int]  # of the algorithms to draw, by label
+    x: str | None = None
+    ax: Axes | None = None
+
+    @property
+    def run(self) -> Run:
+        return self.members[0].run
+
+    def colour(self, label: str) -> str:
+        return palette.colour(self.positions[label])
+
+    def line(self, label: str) -> dict[str, Any]:
+        """Markers tell lines apart in grey, and dashes do once the colours run out."""
+        lap, place = divmod(self.positions[label], len(palette.COLOURS))
+        return {"color": self.colour(label), "marker": MARKERS[place], "linestyle": DASHES[lap % len(DASHES)]}
+
+    def present(self, table: Any) -> list[str]:
+        """The labels to draw that have rows in ``table``."""
+        found = set(table["algorithm"])
+        return [label for label in self.positions if label in found]
+
+    def panels(self, count: int = 1, size_in: tuple[float, float] | None = None, **shared: Any) -> list[Axes]:
+        """Axes for ``count`` panels in a grid, each of ``size_in``."""
+        if self.ax is not None:
+            if count > 1:
+                raise SettingError(f"this figure has {count} panels, so it cannot be drawn on one ax")
+            return [self.ax]
+        columns = count if count <= 3 else 2 if count == 4 else 3
+        rows = math.ceil(count / columns)
+        width, height = size_in or (SINGLE_PANEL_IN if count == 1 else (4.0, 3.2))
+        figure = Picture(figsize=(width * columns, height * rows + 0.4), layout="constrained")
+        axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+        for index in range(count, len(axes)):
+            axes[index].remove()
+            axes[index - columns].tick_params(labelbottom=True)
+        return axes[:count]
+
+    def legend(self, ax: Axes, handles: dict[str, Any]) -> None:
+        """Outside the axes, where it covers no data."""
+        if self.ax is None:
+            legend_below(ax.figure, handles)
+        else:
+            ax.legend(handles.values(), map(text, handles), loc="upper left", bbox_to_anchor=(1.01, 1))
+
+
+@contextmanager
+def theme() -> Iterator[None]:
+    colours = {"text.color": palette.INK, "axes.labelcolor": palette.INK, "grid.color": palette.GRID}
+    colours |= {"axes.edgecolor": "#aab2bd", "xtick.color": palette.MUTED, "ytick.color": palette.MUTED}
+    rest = {
+        "font.sans-serif": ["DejaVu Sans"],  # Ships with matplotlib and has Greek, so figures match everywhere.
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.titlelocation": "left",
+        "axes.titleweight": "bold",
+        "legend.frameon": False,
+        "lines.linewidth": 2.0,
+        "lines.markersize": 6.5,
+        "text.usetex": False,
+    }
+    settings: Any = {**sns.axes_style("whitegrid"), **sns.plotting_context("notebook", 0.92), **colours, **rest}
+    with mpl.rc_context(settings):
+        yield
+
+
+def text(label: Any, width: int = 48) -> str:
+    """A user's words as matplotlib must be given them: no mathematics, and no underscore that hides a legend entry."""
+    wrapped = textwrap.fill(str(label), width).replace("$", r"\$")
+    return f" {wrapped}" if wrapped.startswith("_") else wrapped
+
+
+def legend_below(figure: Any, handles: dict[str, Any]) -> None:
+    labels = [text(label) for label in handles]
+    entry_in = 0.75 + 0.08 * max(len(line) for label in labels for line in label.split("\n") or [""])
+    rows = math.ceil(len(labels) / max(1, int(figure.get_figwidth() / entry_in)))
+    figure.set_figheight(figure.get_figheight() + 0.22 * (rows - 1))
+    figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=math.ceil(len(labels) / rows))
+
+
+def tick_text(value: float, _: Any = None) -> str:
+    return f"{value:,.10g}" if 1e-3 <= abs(value) < 1e6 else formatting.number(value).replace(".0e", "e")
+
+
+def name_ticks(axis: Any, names: Sequence[str]) -> None:
+    """Label a row of things by name, skipping some where there are many."""
+    shown = list(range(0, len(names), math.ceil(len(names) / MAX_TICK_LABELS)))
+    if names[-1] == "server":
+        shown[-1] = len(names) - 1
+    labels = [names[i] if len(names[i]) <= 18 else f"{names[i][:9]}…{names[i][-8:]}" for i in shown]
+    crowded = axis.axis_name == "x" and len(labels) * (max(map(len, labels)) + 0.5) > 13 * _width_in(axis.axes)
+    axis.set_ticks(shown, map(text, labels), rotation=90 if crowded else 0, fontsize=8.5)
+
+
+def _width_in(ax: Axes) -> float:
+    return ax.bbox.width / ax.figure.dpi

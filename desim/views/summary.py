@@ -1,0 +1,190 @@
+"""The summary table of a run, and the notes that explain it. The terminal and the report share both."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from rich.cells import cell_len, chop_cells
+
+from desim.views import formatting
+
+if TYPE_CHECKING:
+    from desim.views.run import Run
+
+WIDTH = 80
+GAP = "  "
+CHANCE_MARGIN = 0.05  # An accuracy this close to guessing is called "at chance".
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    cell: Callable[[Any], str]  # from a row of the summary
+    meaning: str = ""
+
+
+def _share(part: str) -> Callable[[Any], str]:
+    return lambda row: formatting.percent(row[part] / row["messages"]) if row["messages"] else formatting.MISSING
+
+
+def _plain(name: str, write: Callable[[Any], str]) -> Callable[[Any], str]:
+    return lambda row: write(row[name])
+
+
+def _loss(row: Any) -> str:
+    return "diverged" if row["status"] == "diverged" else formatting.number(row["loss"])
+
+
+RESULT_COLUMNS = (
+    Column("accuracy", _plain("accuracy", formatting.percent), "on the test set, mean over clients"),
+    Column("loss", _loss, "on all clients' training data (lower is better)"),
+    Column("regret", _plain("regret", formatting.number), "loss above the best model's, summed over the run"),
+    Column("ε", _plain("epsilon", formatting.number), "privacy spent (lower is more private)"),
+)
+COST_COLUMNS = (
+    Column("rounds", _plain("rounds", formatting.count)),
+    Column("time", _plain("time_s", formatting.duration), "simulated"),
+    Column("sent", _plain("messages", formatting.count), "messages, counting each hop"),
+    Column("lost", _share("dropped"), "never arrived"),
+    Column("late", _share("late"), "arrived after the wait for them ended"),
+    Column("reused", _plain("reused", formatting.count), "times that an old message stood in for a missing one"),
+    Column("traffic", _plain("bytes", formatting.size)),
+)
+
+
+def cells(summary: pd.DataFrame, columns: tuple[Column, ...]) -> dict[Column, list[str]]:
+    """The text of each column that has something to say."""
+    rows = summary.to_dict("records")
+    texts = {column: [column.cell(row) for row in rows] for column in columns}
+    return {column: text for column, text in texts.items() if set(text) - {formatting.MISSING}}
+
+
+def at_chance(run: Run) -> list[str]:
+    """The labels whose final accuracy is about that of guessing."""
+    chance = (run.info.get("problem") or {}).get("chance_accuracy")
+    if chance is None:
+        return []
+    return list(run.summary.loc[run.summary["accuracy"] <= chance + CHANCE_MARGIN, "algorithm"])
+
+
+def diverged(run: Run) -> list[str]:
+    return list(run.summary.loc[run.summary["status"] == "diverged", "algorithm"])
+
+
+def column_note(summary: pd.DataFrame) -> str:
+    shown = cells(summary, RESULT_COLUMNS + COST_COLUMNS)
+    return " ".join(f"{column.heading}: {column.meaning}." for column in shown if column.meaning)
+
+
+def algorithm_notes(run: Run) -> dict[str, str]:
+    """For each label: what the algorithm is, and whatever a reader needs to make sense of its row."""
+    rows = {row["algorithm"]: row for row in run.summary.to_dict("records")}
+    guessing = at_chance(run)
+    notes = {}
+    for entry in run.info["algorithms"]:
+        label, row = entry["label"], rows.get(entry["label"])
+        sentences = [entry.get("description")]
+        if label in guessing:
+            sentences.append(f"At chance: guessing scores {run.info['problem']['chance_accuracy']:.0%}")
+        sentences += ["It did not end"] if row is None else [_ending(row), _privacy(row)]
+        sentences += entry.get("notes") or []
+        notes[label] = " ".join(_sentence(text) for text in sentences if text)
+    return notes
+
+
+def run_notes(run: Run) -> list[str]:
+    """What qualifies the whole table: an unfinished run, and any sampling in the measurements."""
+    notes = [] if run.status == "complete" else [unfinished_note(run.info)]
+    samples: dict[str, list[str]] = {}
+    for entry in run.info["algorithms"]:
+        evaluation = entry.get("evaluation") or {}
+        measured, every = evaluation.get("clients"), evaluation.get("every") or 1
+        measured = len(measured) if isinstance(measured, list) else measured
+        total = run.info["settings"]["clients"]
+        parts = [f"on {measured:,} of {total:,} clients"] if measured is not None and measured < total else []
+        parts += [f"every {every:,} rounds"] if every > 1 else []
+        samples.setdefault(", ".join(parts), []).append(entry["label"])
+    for sample, labels in samples.items():
+        if sample:
+            whose = "Models" if len(samples) == 1 else f"Models of {formatting.listing(labels)}"
+            notes.append(f"{whose} were measured {sample}.")
+    records = (run.info.get("problem") or {}).get("loss_records")
+    if records and records < run.clients["records"].sum():
+        notes.append(f"Loss was measured on a sample of {records:,} training records.")
+    return notes
+
+
+def unfinished_note(info: dict[str, Any]) -> str:
+    cause = f" ({info['error']})" if info.get("error") else ""
+    return f"This run is unfinished: its status is {info['status']!r}{cause}. Only what it wrote so far is shown."
+
+
+def summary_text(run: Run) -> str:
+    """What ``desim scenario`` prints: the table, its notes, and the scenario's own description."""
+    blocks = []
+    if len(run.summary):
+        labels = list(run.summary["algorithm"])
+        result, cost = cells(run.summary, RESULT_COLUMNS), cells(run.summary, COST_COLUMNS)
+        label_width = max(map(cell_len, ["algorithm", *labels]))
+        fits = label_width + sum(_width(*item) + len(GAP) for item in (result | cost).items()) <= WIDTH
+        blocks += [_table(labels, part) for part in ([result | cost] if fits else [result, cost]) if part]
+        blocks.append(_wrap(column_note(run.summary)))
+    blocks.append("\n".join(_wrap(f"{label}: {note}", "  ") for label, note in algorithm_notes(run).items() if note))
+    blocks.append("\n".join(map(_wrap, run_notes(run))))
+    blocks += map(_wrap, paragraphs(run.info))
+    return "\n\n".join(block for block in blocks if block)
+
+
+def paragraphs(info: dict[str, Any]) -> list[str]:
+    """The scenario's docstring, a paragraph at a time."""
+    description = (info.get("scenario") or {}).get("description") or ""
+    return [" ".join(part.split()) for part in description.split("\n\n") if part.strip()]
+
+
+def _ending(row: dict[Any, Any]) -> str:
+    if row["status"] == "diverged":
+        return f"It diverged after round {formatting.count(row['rounds'])}; a smaller step may help"
+    stops = {"time": "It was stopped at the time limit", "accuracy": "It was stopped at the target accuracy"}
+    return stops.get(row["stopped_by"], "")
+
+
+def _privacy(row: dict[Any, Any]) -> str:
+    if pd.isna(row["epsilon"]):
+        return ""
+    terms = [f"per {row['privacy_unit']}"] if pd.notna(row["privacy_unit"]) else []
+    terms += [f"at δ = {row['delta']:g}"] if pd.notna(row["delta"]) else []
+    standing = {"proved": "proved", "as published": "as published, not proved"}.get(row["guarantee"], "no guarantee")
+    return f"ε is the most that any client spent, {' '.join(terms)} ({standing})"
+
+
+def _sentence(text: str) -> str:
+    text = " ".join(text.split())
+    return text if text.endswith((".", "!", "?")) else f"{text}."
+
+
+def _wrap(text: str, indent: str = "") -> str:
+    return textwrap.fill(text, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def _width(column: Column, texts: list[str]) -> int:
+    return max(map(len, [column.heading, *texts]))
+
+
+def _table(labels: list[str], columns: dict[Column, list[str]]) -> str:
+    widths = [_width(*item) for item in columns.items()]
+    room = WIDTH - sum(width + len(GAP) for width in widths)
+    label_width = min(room, max(map(cell_len, ["algorithm", *labels])))
+
+    def lines(label: str, texts: Any) -> list[str]:
+        numbers = "".join(GAP + text.rjust(width) for text, width in zip(texts, widths, strict=True))
+        if cell_len(label) > label_width:  # A long label goes above its numbers: cut short, two could look alike.
+            return [*chop_cells(label, WIDTH), " " * label_width + numbers]
+        return [label + " " * (label_width - cell_len(label)) + numbers]
+
+    header = lines("algorithm", [column.heading for column in columns])
+    body = [line for label, *texts in zip(labels, *columns.values(), strict=True) for line in lines(label, texts)]
+    return "\n".join([*header, "-" * len(header[-1]), *body])

@@ -1,0 +1,1 @@
+"""Tidy tables computed from one run folder."""

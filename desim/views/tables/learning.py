@@ -1,0 +1,96 @@
+"""How well the clients learned, and at what cost."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from desim import checks
+from desim.errors import SettingError
+from desim.trace.folder import read_table
+from desim.views.tables.scanning import Measures, aggregate, node_names, ordered, rows
+
+if TYPE_CHECKING:
+    from desim.views.run import Run
+
+AVERAGED = ("time_s", "loss", "test_loss", "accuracy", "regret", "static_regret", "consensus_error", "violation")
+
+
+class NotMeasuredError(SettingError):
+    """The run has nothing of the kind that was asked for. A report leaves that part out."""
+
+
+def round_means(run: Run) -> pd.DataFrame:
+    """Means over the clients measured in each round, and their largest ε."""
+    measures: Measures = {"clients": ("client", "count"), "epsilon": ("epsilon", "max")}
+    for name in AVERAGED:
+        measures |= {name: (name, "sum"), f"measured_{name}": (name, "count")}
+    table = aggregate(run, "metrics", ["algorithm", "round"], measures)
+    for name in AVERAGED:
+        table[name] /= table[f"measured_{name}"]
+    return ordered(run, table[["algorithm", "round", *AVERAGED, "epsilon", "clients"]], "round")
+
+
+def progress(run: Run) -> pd.DataFrame:
+    table, tally = run._round_means.copy(), run._tally
+    sends = tally[tally["kind"] == "send"]
+    table.insert(3, "bytes", 0)
+    for label, sent in sends.groupby("algorithm"):
+        so_far = sent.groupby("round")["bytes"].sum().cumsum()
+        own = table["algorithm"] == label
+        passed = np.searchsorted(so_far.index, table.loc[own, "round"], side="right")
+        table.loc[own, "bytes"] = np.append(0, so_far).astype("int64")[passed]
+    return table
+
+
+def regret(run: Run) -> pd.DataFrame:
+    table = rows(run, "metrics", ["algorithm", "client", "site", "round", "time_s", "regret", "static_regret"])
+    table = ordered(run, table.dropna(subset=["regret", "static_regret"], how="all"), "client", "round")
+    if table.empty:
+        raise NotMeasuredError(f"this run has no regret. {NEEDS['regret']}")
+    table["round_regret"] = table["regret"] - table.groupby(["algorithm", "client"])["regret"].shift(fill_value=0)
+    table["average_regret"] = table["regret"] / table["round"]
+    return table
+
+
+def to_target(run: Run, accuracy: float | None, loss: float | None) -> pd.DataFrame:
+    if (accuracy is None) == (loss is None):
+        raise SettingError("give one target: to_target(accuracy=0.9) or to_target(loss=0.5)")
+    table = progress(run)
+    if accuracy is None:
+        met = table["loss"] <= checks.non_negative("loss", loss)
+    elif table["accuracy"].isna().all():
+        raise NotMeasuredError(f"this run has no accuracy; give a target for the loss. {NEEDS['accuracy']}")
+    else:
+        met = table["accuracy"] >= checks.probability("accuracy", accuracy)
+    first = table.loc[met, ["algorithm", "round", "time_s", "bytes"]].drop_duplicates("algorithm")
+    result = pd.DataFrame({"algorithm": run.labels}).merge(first, how="left", on="algorithm")
+    result.insert(1, "reached", result["round"].notna())
+    return result.astype({"round": "Int64", "bytes": "Int64"})
+
+
+def privacy(run: Run) -> pd.DataFrame:
+    terms = run.summary[["algorithm", "delta", "privacy_unit", "guarantee"]]
+    table = run._round_means[["algorithm", "round", "epsilon", "accuracy", "loss"]]
+    return table.merge(terms, how="left", on="algorithm")
+
+
+def split(run: Run) -> pd.DataFrame:
+    table = read_table(run.folder, "split").to_pandas()
+    table.insert(1, "site", table["client"].map(node_names(run)))
+    table["share"] = table["records"] / table.groupby("client")["records"].transform("sum")
+    return table
+
+
+_CERTIFIED = "It needs a convex problem, and every round measured: ds.Evaluation(every=1)."
+NEEDS = {
+    "accuracy": "It needs a classifier with a test set.",
+    "test_loss": "It needs a test set.",
+    "regret": _CERTIFIED,
+    "static_regret": _CERTIFIED,
+    "average_regret": _CERTIFIED,
+    "gap": "It needs a fixed convex problem, whose least loss is known.",
+    "epsilon": "No algorithm here has a privacy guarantee.",
+}

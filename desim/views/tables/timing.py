@@ -1,0 +1,53 @@
+"""Where each client's simulated time went."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from desim.views.tables.scanning import Measures, aggregate, node_names, of_kind, rows
+
+if TYPE_CHECKING:
+    from desim.views.run import Run
+
+GOES_DOWN = ("crash", "pause", "absent")
+
+
+def down_spells(changes: Iterable[tuple[Any, str, float]]) -> list[tuple[Any, float, float]]:
+    """Pair (who, kind, time) rows of going down and recovering into (who, start, end). An open spell ends at inf."""
+    since: dict[Any, float] = {}
+    spells = []
+    for who, kind, time_s in changes:
+        if kind in GOES_DOWN:
+            since.setdefault(who, time_s)
+        elif who in since:
+            spells.append((who, since.pop(who), time_s))
+    return spells + [(who, start_s, float("inf")) for who, start_s in since.items()]
+
+
+def time_use(run: Run) -> pd.DataFrame:
+    keys = ["algorithm", "client"]
+    measures: Measures = {"spent_s": ("duration_s", "sum"), "last_s": ("time_s", "max")}
+    totals = aggregate(run, "events", [*keys, "kind"], measures, of_kind("compute", "finish")).set_index(keys)
+    table = pd.DataFrame(index=pd.MultiIndex.from_product([run.labels, range(len(run.clients))], names=keys))
+    table["site"] = table.index.get_level_values("client").map(node_names(run))
+    table["computing_s"] = totals.loc[totals["kind"] == "compute", "spent_s"].reindex(table.index, fill_value=0.0)
+
+    # A client that never finished was there until its algorithm ended.
+    ends_s = dict(zip(run.summary["algorithm"], run.summary["time_s"], strict=True))
+    if len(ends_s) < len(run.labels):
+        ends_s = run._end_times_s | ends_s
+    ended_s = pd.Series([ends_s.get(label, 0.0) for label, _ in table.index], table.index, dtype=float)
+    total_s = totals.loc[totals["kind"] == "finish", "last_s"].reindex(table.index).fillna(ended_s)
+
+    changes = rows(run, "events", [*keys, "kind", "time_s"], of_kind(*GOES_DOWN, "recover"))
+    until_s, down_s = total_s.to_dict(), dict.fromkeys(table.index, 0.0)
+    who = zip(changes["algorithm"], changes["client"], strict=True)
+    for key, start_s, end_s in down_spells(zip(who, changes["kind"], changes["time_s"], strict=True)):
+        if key in down_s:  # The server can crash too, and has no row.
+            down_s[key] += max(0.0, min(end_s, until_s[key]) - start_s)
+    down = pd.Series(list(down_s.values()), table.index, dtype=float)
+    table["waiting_s"] = (total_s - table["computing_s"] - down).clip(lower=0)
+    return table.assign(down_s=down, total_s=total_s).reset_index()
