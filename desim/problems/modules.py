@@ -1,0 +1,144 @@
+"""Any torch module, trained through a flat vector."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from desim.arrays import Array
+from desim.seeds import stream
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+_RECORDS_AT_ONCE = 256
+_GRADIENT_ENTRIES_AT_ONCE = 2**24  # 64 MB of per-record gradients.
+
+
+class Backend(ABC):
+    """One network's arithmetic, for one model and at least one record. `noise_key` fixes dropout masks."""
+
+    @abstractmethod
+    def gradient_sum(self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...]) -> Array: ...
+
+    @abstractmethod
+    def clipped_sum(
+        self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...], clip: float, norm: int
+    ) -> Array: ...
+
+    @abstractmethod
+    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
+        """The mean loss, and each record's row of outputs."""
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int, purpose: str, *place: int) -> Iterator[None]:
+    """Layers draw from torch's global generators, so set these from the run's seed and put them back afterwards."""
+    value = int(stream(seed, purpose, *place).integers(2**63))
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+        torch.default_generator.manual_seed(value)
+        if not gpus:
+            yield
+            return
+        cudnn = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
+        with torch.cuda.device(device), cudnn:
+            torch.cuda.manual_seed(value)
+            yield
+
+
+def trained_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
+    """What the flat vector holds, in its order."""
+    return {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+
+
+class TorchBackend(Backend):
+    """Autograd, one client at a time. It takes the module over."""
+
+    def __init__(self, module: nn.Module, loss: Loss, device: torch.device, seed: int, classifies: bool) -> None:
+        self._module, self._loss, self._device = module.to(device), loss, device
+        self._seed, self._classifies = seed, classifies
+        self._parameters = trained_parameters(self._module)
+        self._sizes = [parameter.numel() for parameter in self._parameters.values()]
+        self._vectorises: bool | None = None  # Found out at the first clipped batch.
+
+    def gradient_sum(self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...]) -> Array:
+        self._load(model, training=True)
+        total = torch.zeros(len(model), device=self._device)
+        with seeded(self._device, self._seed, "dropout", *noise_key):
+            for x, y in self._chunks(features, targets, _RECORDS_AT_ONCE):
+                total += self._gradient(x, y) * len(y)
+        return total.cpu().numpy()
+
+    def clipped_sum(
+        self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...], clip: float, norm: int
+    ) -> Array:
+        self._load(model, training=True)
+        if self._vectorises is None:
+            self._vectorises = self._can_vectorise(features, targets)
+        per_record = self._vectorised if self._vectorises else self._looped
+        total = torch.zeros(len(model), device=self._device)
+        at_once = min(_RECORDS_AT_ONCE, max(1, _GRADIENT_ENTRIES_AT_ONCE // len(model)))
+        with seeded(self._device, self._seed, "dropout", *noise_key):
+            for x, y in self._chunks(features, targets, at_once):
+                gradients = per_record(x, y)
+                total += (clip / torch.linalg.vector_norm(gradients, norm, dim=1).clamp(min=clip)) @ gradients
+        return total.cpu().numpy()
+
+    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
+        self._load(model, training=False)
+        total, outputs = 0.0, []
+        with torch.no_grad(), seeded(self._device, self._seed, "evaluation"):
+            for x, y in self._chunks(features, targets, _RECORDS_AT_ONCE):
+                outputs.append(self._module(x))
+                total += float(self._mean_loss(outputs[-1], y)) * len(y)
+        return total / len(targets), torch.cat(outputs).cpu().numpy()
+
+    def _load(self, model: Array, training: bool) -> None:
+        self._module.train(training)
+        with torch.no_grad():
+            parts = torch.tensor(model, device=self._device).split(self._sizes)
+            for parameter, part in zip(self._parameters.values(), parts, strict=True):
+                parameter.copy_(part.view_as(parameter))
+
+    def _chunks(self, features: Array, targets: Array, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        for start in range(0, len(targets), size):
+            rows = slice(start, start + size)
+            yield torch.tensor(features[rows], device=self._device), torch.tensor(targets[rows], device=self._device)
+
+    def _mean_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return mean_loss(self._loss, outputs, targets, self._classifies)
+
+    def _gradient(self, x: Tensor, y: Tensor) -> Tensor:
+        with torch.enable_grad():
+            loss = self._mean_loss(self._module(x), y)
+        parts = torch.autograd.grad(loss, list(self._parameters.values()), materialize_grads=True)
+        return torch.cat([part.reshape(-1) for part in parts])
+
+    def _looped(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.stack([self._gradient(x[row : row + 1], y[row : row + 1]) for row in range(len(y))])
+
+    def _vectorised(self, x: Tensor, y: Tensor) -> Tensor:
+        def record_loss(parameters: dict[str, Tensor], record: Tensor, target: Tensor) -> Tensor:
+            return self._mean_loss(torch.func.functional_call(self._module, parameters, (record[None],)), target[None])
+
+        detached = {name: parameter.detach() for name, parameter in self._parameters.items()}
+        parts = torch.func.vmap(torch.func.grad(record_loss), (None, 0, 0), randomness="different")(detached, x, y)
+        return torch.cat([part.reshape(len(y), -1) for part in parts.values()], dim=1)
+
+    def _can_vectorise(self, features: Array, targets: Array) -> bool:
+        """vmap refuses recurrent layers and branches on values, among others. A true fault shows again in the loop."""
+        try:
+            with seeded(self._device, self._seed, "probe"):
+                self._vectorised(*next(self._chunks(features, targets, 2)))
+        except RuntimeError:
+            return False
+        return True
+
+
+def mean_loss(loss: Loss, outputs: Tensor, targets: Tensor, classifies: bool) -> Tensor:
+    """A regression's column of outputs is flattened, or it would broadcast against the targets."""
+    if not classifies and outputs.ndim == 2:
+        outputs = outputs.squeeze(1)
+    return loss(outputs, targets).mean()

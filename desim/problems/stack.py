@@ -1,0 +1,162 @@
+"""A fast way to train a plain `nn.Sequential` of common layers on the CPU."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from desim.arrays import Array
+from desim.problems import layers
+from desim.problems.base import clip_factors
+from desim.problems.modules import Backend
+
+# Records in one pass: few enough images that a layer's output stays in the processor's cache.
+_IMAGES_AT_ONCE = 32
+_VECTORS_AT_ONCE = 1024
+# Less likely classes count as this likely, or their gradients would be subnormal numbers, which are very slow.
+_LEAST_LOG_PROBABILITY = -40.0
+
+
+def _translate(module: nn.Module, on_images: bool) -> layers.Layer | None:
+    """Types must match exactly, since a subclass may compute something else."""
+    if type(module) is nn.ReLU:
+        return layers.ReLU()
+    if type(module) is nn.Tanh:
+        return layers.Tanh()
+    if not on_images:
+        return layers.Dense() if type(module) is nn.Linear else None
+    if type(module) is nn.Conv2d and not isinstance(module.padding, str):
+        plain = (module.stride, module.dilation, module.groups, module.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
+        return layers.Convolution((module.padding[0], module.padding[1])) if plain else None
+    if type(module) is nn.MaxPool2d:
+        halves = module.kernel_size in (2, (2, 2)) and module.stride in (2, (2, 2))
+        return layers.MaxPool() if halves and (module.padding, module.dilation, module.ceil_mode) == (0, 1, 0) else None
+    return layers.Flatten() if _flattens(module) else None
+
+
+def _flattens(module: nn.Module) -> bool:
+    return type(module) is nn.Flatten and (module.start_dim, module.end_dim) == (1, -1)
+
+
+def _is_plain(module: nn.Module) -> bool:
+    """No hooks, and each parameter is trained and used once."""
+    used = [parameter for _, parameter in module.named_parameters(remove_duplicate=False)]
+    hooked = any(
+        part._forward_hooks or part._forward_pre_hooks or part._backward_hooks or part._backward_pre_hooks
+        for part in module.modules()
+    )
+    return not hooked and len(set(used)) == len(used) and all(parameter.requires_grad for parameter in used)
+
+
+def as_stack(module: nn.Module, record_shape: tuple[int, ...], classifies: bool) -> "Stack | None":
+    """The same network as a Stack, or None if any part of it needs torch."""
+    if type(module) is not nn.Sequential or not _is_plain(module):
+        return None
+    parts = list(module)
+    if _flattens(parts[0]):
+        parts, record_shape = parts[1:], (int(np.prod(record_shape)),)
+    if len(record_shape) not in (1, 3):
+        return None
+    on_images = len(record_shape) == 3
+    steps: list[tuple[layers.Layer, list[tuple[int, ...]]]] = []
+    for part in parts:
+        layer = _translate(part, on_images)
+        if layer is None:
+            return None
+        on_images = on_images and not isinstance(layer, layers.Flatten)
+        # Pooling commutes with a rising activation, and going first leaves that a quarter of the work.
+        early = (
+            isinstance(layer, layers.MaxPool) and bool(steps) and isinstance(steps[-1][0], layers.ReLU | layers.Tanh)
+        )
+        steps.insert(len(steps) - early, (layer, [tuple(parameter.shape) for parameter in part.parameters()]))
+    return None if on_images else Stack(steps, len(record_shape) == 3, classifies)
+
+
+class Stack(Backend):
+    """Layers one after another, under cross-entropy or squared error."""
+
+    def __init__(self, steps: list[tuple[layers.Layer, list[tuple[int, ...]]]], on_images: bool, classifies: bool):
+        self._layers = [layer for layer, _ in steps]
+        self._on_images, self._classifies = on_images, classifies
+        self._at_once = _IMAGES_AT_ONCE if on_images else _VECTORS_AT_ONCE
+        self._first_trained = next(position for position, (_, shapes) in enumerate(steps) if shapes)
+        self._places: list[list[tuple[slice, tuple[int, ...]]]] = []
+        end = 0
+        for _, shapes in steps:
+            self._places.append([])
+            for shape in shapes:
+                start, end = end, end + int(np.prod(shape))
+                self._places[-1].append((slice(start, end), shape))
+
+    def gradient_sum(self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...]) -> Array:
+        total = np.zeros_like(model)
+        weights, sums = self._views(model), self._views(total)
+        for start in range(0, len(targets), self._at_once):
+            rows = slice(start, start + self._at_once)
+            for position, layer, saved, upstream in self._backward(weights, features[rows], targets[rows]):
+                _add(sums[position], layer.summed(weights[position], saved, upstream))
+        return total
+
+    def clipped_sum(
+        self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...], clip: float, norm: int
+    ) -> Array:
+        total = np.zeros_like(model)
+        weights, sums = self._views(model), self._views(total)
+        for start in range(0, len(targets), self._at_once):
+            rows = slice(start, start + self._at_once)
+            gradients = {
+                position: layer.per_record(weights[position], saved, upstream, norm)
+                for position, layer, saved, upstream in self._backward(weights, features[rows], targets[rows])
+            }
+            norms = np.sum([gradient.powers for gradient in gradients.values()], axis=0) ** (1 / norm)
+            factors = clip_factors(norms, clip).astype(model.dtype)
+            for position, gradient in gradients.items():
+                _add(sums[position], gradient.weighted_sum(factors))
+        return total
+
+    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
+        weights = self._views(model)
+        starts = range(0, len(targets), self._at_once)
+        outputs = np.hstack([self._forward(weights, features[at : at + self._at_once], False)[0] for at in starts])
+        if not self._classifies:
+            return float(np.mean((outputs[0] - targets) ** 2)), outputs.T
+        return -float(_log_softmax(outputs)[targets, np.arange(len(targets))].mean()), outputs.T
+
+    def _views(self, flat: Array) -> list[list[Array]]:
+        return [[flat[place].reshape(shape) for place, shape in places] for places in self._places]
+
+    def _forward(self, weights: list[list[Array]], features: Array, training: bool) -> tuple[Array, list[Any]]:
+        x = features.transpose(2, 1, 3, 0) if self._on_images else features.reshape(len(features), -1).T
+        history = []
+        for layer, own in zip(self._layers, weights, strict=True):
+            x, saved = layer.forward(own, x, training)
+            history.append(saved)
+        return x, history
+
+    def _backward(
+        self, weights: list[list[Array]], features: Array, targets: Array
+    ) -> Iterator[tuple[int, layers.Affine, Any, Array]]:
+        """Each layer with parameters, last first, with the gradient of each record's loss at its output."""
+        outputs, history = self._forward(weights, features, True)
+        if self._classifies:
+            upstream = np.exp(np.maximum(_log_softmax(outputs), _LEAST_LOG_PROBABILITY))
+            upstream[targets, np.arange(len(targets))] -= 1
+        else:
+            upstream = 2 * (outputs - targets)
+        for position in reversed(range(self._first_trained, len(self._layers))):
+            layer = self._layers[position]
+            if isinstance(layer, layers.Affine):
+                yield position, layer, history[position], upstream
+            if position > self._first_trained:
+                upstream = layer.backward(weights[position], history[position], upstream)
+
+
+def _add(totals: list[Array], parts: list[Array]) -> None:
+    for total, part in zip(totals, parts, strict=True):
+        total += part
+
+
+def _log_softmax(outputs: Array) -> Array:
+    shifted = outputs - outputs.max(axis=0)
+    return shifted - np.log(np.exp(shifted).sum(axis=0))
