@@ -1,0 +1,203 @@
+"""Delimited text as people save it: any separator, with titles, comments, blank lines and empty columns."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from desim.arrays import Array
+from desim.data import numbers
+from desim.errors import FileError
+
+# In order of preference: where both fit, the commas of a file with semicolons are decimal commas.
+_SEPARATORS = ("\t", ";", "|", ",")
+_SAMPLE_ROWS = 100
+_CHUNK_CELLS = 1 << 18
+_COMMENT = ("#", "%", "//", "```")
+_TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
+_SPACED_DECIMAL_COMMAS = re.compile(r"\s*-?\d+(,\d+)?( +-?\d+(,\d+)?)+\s*")
+
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A rectangle of trimmed cells, header included, stored row by row. `lines` has each row's line in the file."""
+
+    file: Path
+    cells: pa.Array
+    lines: Array
+    stated_decimal: str | None
+
+    @property
+    def height(self) -> int:
+        return len(self.lines)
+
+    @property
+    def width(self) -> int:
+        return len(self.cells) // self.height
+
+    @cached_property
+    def decimal(self) -> str:
+        return self.stated_decimal or numbers.find_decimal(self.cells, lambda cell: self.place(cell // self.width))
+
+    def row(self, row: int) -> list[str]:
+        return self.cells.slice(row * self.width, self.width).to_pylist()
+
+    def column(self, column: int, first_row: int = 0) -> pa.Array:
+        return self.cells.take(np.arange(first_row, self.height) * self.width + column)
+
+    def place(self, row: int) -> str:
+        return f"{self.file}, line {self.lines[row]}"
+
+
+def read_table(file: Path, lines: Sequence[str], decimal: str | None, notes: list[str]) -> Table:
+    """Whatever is skipped, other than blanks, is named in `notes`."""
+    declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE)
+    if declared:
+        lines = ["", *lines[1:]]
+    separator = declared[1] if declared else _find_separator(lines)
+    sample = list(islice(_rows(file, lines, separator), _SAMPLE_ROWS))
+    if not sample:
+        raise FileError(f"{file} has no values")
+    width = _usual_width([cells for _, cells in sample])[0]
+    sample = sample[_count_titles(sample, width, lines) :]
+
+    chunks: list[pa.Array] = []
+    pending: list[str] = []
+    row_lines: list[int] = []
+    lengths, skipped = [], []
+    for line, cells in _rows(file, lines, separator):
+        if line < sample[0][0] or (len(cells) != width and cells[0].startswith(_COMMENT)):
+            skipped.append(line)
+            continue
+        if not row_lines:
+            cells = _repair_header(cells, [cells for _, cells in sample[1:]], width)
+        if len(cells) > width and "".join(cells[width:]).strip():
+            raise _ragged(file, line, len(cells), width, separator)
+        row_lines.append(line)
+        lengths.append(len(cells))
+        pending += cells if len(cells) == width else (cells + [""] * width)[:width]
+        if len(pending) > _CHUNK_CELLS:
+            chunks.append(pa.array(pending, pa.large_string()))
+            pending = []
+    if not row_lines:
+        raise FileError(f"{file} has only comments")
+    flat = pc.utf8_trim_whitespace(pa.concat_arrays([*chunks, pa.array(pending, pa.large_string())]))
+
+    used = np.flatnonzero(np.asarray(pc.not_equal(flat, "")).reshape(-1, width).any(axis=0))
+    for row in np.flatnonzero(np.array(lengths) <= used[-1])[:1]:
+        raise _ragged(file, row_lines[row], lengths[row], used[-1] + 1, separator)
+    if used[-1] - used[0] + 1 < width:
+        flat = flat.filter(np.tile((used[0] <= np.arange(width)) & (np.arange(width) <= used[-1]), len(row_lines)))
+    if skipped:
+        more = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
+        notes.append(f"skipped a title or comment: line {skipped[0]} ({lines[skipped[0] - 1].strip()[:40]!r}){more}")
+    table = Table(file, flat, np.array(row_lines), decimal)
+    _refuse_totals(table)
+    return table
+
+
+def _rows(file: Path, lines: Sequence[str], separator: str) -> Iterator[Row]:
+    """The rows that hold anything, each with the line on which it starts."""
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if cells and cells[-1].endswith("\n") and reader.line_num == len(lines):
+                raise csv.Error
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise FileError(f"{file}, line {line}: a quotation mark is never closed, or a value is huge") from None
+
+
+def _usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
+    """The most common number of cells above one, and how many rows have it."""
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1 and not cells[0].startswith(_COMMENT))
+    return max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+
+
+def _find_separator(lines: Sequence[str]) -> str:
+    content = (line for line in lines if line.strip() and not line.startswith(_COMMENT))
+    sample = list(islice(content, _SAMPLE_ROWS))
+
+    def agreeing_rows(separator: str) -> int:
+        try:
+            return _usual_width([cells for line in sample for _, cells in _rows(Path(), [line], separator)])[1]
+        except FileError:  # A quoted value runs over a line's end.
+            return sum(separator in line for line in sample)
+
+    best = max(_SEPARATORS, key=agreeing_rows)
+    if not any(best in line for line in sample[len(sample) // 2 :]):
+        return " "
+    if best == "\t" and agreeing_rows(" ") > agreeing_rows("\t") and not _has_spaced_names(sample):
+        return " "
+    if best == "," and _SPACED_DECIMAL_COMMAS.fullmatch(sample[-1]):
+        return " "
+    return best
+
+
+def _has_spaced_names(lines: Sequence[str]) -> bool:
+    return any(re.search(r"[^\W\d] [^\W\d]", line) for line in lines[1:])
+
+
+def _count_titles(sample: Sequence[Row], width: int, lines: Sequence[str]) -> int:
+    """How many rows above the table are a title or an export's details. Numbers alone never are."""
+    filled = [[cell.strip() for cell in cells if cell.strip()] for _, cells in sample]
+    fullest = min(width, max(map(len, filled)))
+    count = 0
+    for (line, cells), values in zip(sample[:-1], filled, strict=False):
+        stands_apart = len(cells) != width and not lines[line].strip()
+        comment = cells[0].startswith(_COMMENT) and len(cells) != width and not _is_commented_header(cells, width)
+        sparse = len(values) <= 2 and len(values) < fullest and numbers.is_text(cells[0].strip())
+        if not (comment or sparse or (stands_apart and numbers.is_text(values[0]))):
+            break
+        count += 1
+    # With no header below them, rows of two values may be data with gaps.
+    if not all(map(numbers.is_text, filled[count])):
+        for position, (line, cells) in enumerate(sample[:count]):
+            if len(filled[position]) == 2 and lines[line].strip() and not cells[0].startswith(_COMMENT):
+                return position
+    return count
+
+
+def _is_commented_header(cells: Sequence[str], width: int) -> bool:
+    return cells[0] == "#" and len(cells) == width + 1
+
+
+def _repair_header(cells: list[str], below: Sequence[Sequence[str]], width: int) -> list[str]:
+    """NumPy puts "# " before a header, and R leaves out the corner of a labelled matrix."""
+    if _is_commented_header(cells, width):
+        return cells[1:]
+    if cells[0].startswith("# "):
+        return [cells[0][2:], *cells[1:]]
+    names = {cell.strip() for cell in cells}
+    if len(cells) == width - 1 and len(below) > 1 and all(row[0].strip() in names for row in below):
+        return ["", *cells]
+    return cells
+
+
+def _ragged(file: Path, line: int, found: int, expected: int, separator: str) -> FileError:
+    advice = {
+        ",": "Put quotes around values that hold a comma, decimal commas too",
+        " ": "Values are separated by spaces here, so put quotes around names that hold one, and write NA for a gap",
+    }.get(separator, "Give every row the same columns")
+    return FileError(f"{file}, line {line}: {found} values, where other rows have {expected}. {advice}")
+
+
+def _refuse_totals(table: Table) -> None:
+    for cell in table.row(table.height - 1):
+        if table.height > 2 and _TOTAL.fullmatch(cell) and pc.sum(pc.equal(table.cells, cell)).as_py() == 1:
+            raise FileError(f"{table.place(table.height - 1)}: {cell!r} looks like a row of totals. Delete the row")

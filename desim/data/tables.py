@@ -1,0 +1,153 @@
+"""The user's own data: `dataset` for what is in memory, and `read_data` for files."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from desim import checks
+from desim.data import columns, frames, in_memory, libsvm
+from desim.data.columns import ColumnName, Roles
+from desim.data.dataset import Dataset
+from desim.data.delimited import read_table
+from desim.data.frames import Frame
+from desim.data.records import Records, to_dataset
+from desim.data.text import FilePath, existing_file, is_parquet, read_lines
+from desim.errors import FileError, SettingError, warn
+
+
+def read_data(
+    path: FilePath,
+    *,
+    target: ColumnName | None = None,
+    owner: ColumnName | None = None,
+    ignore: ColumnName | Sequence[ColumnName] = (),
+    categorical: ColumnName | Sequence[ColumnName] = (),
+    missing: str = "refuse",
+    task: str | None = None,
+    test: FilePath | None = None,
+    test_share: float | None = None,
+    standardize: bool | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    seed: int = 0,
+) -> Dataset:
+    """Records from delimited text, Parquet or a LIBSVM file. Whatever had to be guessed is named in a warning.
+
+    Args:
+        target: The column to predict, by name or position. By default `label`, `class`, `target`, `y` or the last.
+        owner: The column that says which client holds each record.
+        ignore: Columns to leave out. All others are features.
+        categorical: Columns that become one 0/1 feature per value, as columns of text do.
+        missing: "refuse" gaps, "drop" their records, or "fill" features with the training mean.
+        task: "classification" or "regression". By default it follows from the targets.
+        test: A second file that holds the test set.
+        test_share: Otherwise, the share of each class that is held out, drawn with `seed`; 0.2 by default.
+        standardize: Scale numbers to mean 0 and deviation 1 on the training set. By default, for tables only.
+        header: Whether the first row names the columns.
+        decimal: "." or ",", for a file that leaves it open.
+    """
+    notes: list[str] = []
+    roles = Roles(target, owner, ignore, categorical, missing)
+    records = read_records(path, roles, task=task, test=test, header=header, decimal=decimal, notes=notes)
+    scale = bool(records.columns) if standardize is None else standardize
+    data = to_dataset(records, task=task, test_share=test_share, standardize=scale, seed=seed, notes=notes)
+    for note in dict.fromkeys(notes):
+        warn(f"{data.name}: {note}")
+    return data
+
+
+def dataset(
+    source: Any,
+    targets: Any = None,
+    *,
+    target: ColumnName | None = None,
+    owner: Any = None,
+    ignore: ColumnName | Sequence[ColumnName] = (),
+    categorical: ColumnName | Sequence[ColumnName] = (),
+    missing: str = "refuse",
+    task: str | None = None,
+    test: Any = None,
+    test_share: float | None = None,
+    standardize: bool | None = None,
+    name: str = "the data",
+    seed: int = 0,
+) -> Dataset:
+    """Records from features and `targets`, from a DataFrame, or from a torch Dataset of (features, target) pairs.
+
+    The options are those of `read_data`. `owner` may also be one value per record, and `test` is of the same kind as
+    `source`, or a pair (features, targets).
+    """
+    if isinstance(source, str | os.PathLike):
+        raise SettingError(f"ds.dataset takes data in memory. For a file, call ds.read_data({os.fspath(source)!r})")
+    notes: list[str] = []
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        if isinstance(targets, str):
+            target, targets = targets, None
+        if targets is not None and target is not None:
+            raise SettingError("give the targets, or name their column with target=, not both")
+        extra = {"(target)": targets, "(owner)": None if isinstance(owner, str | int) else owner}
+        target = target if targets is None else "(target)"
+        owner = owner if extra["(owner)"] is None else "(owner)"
+        parts = [_with_columns(source, extra, name, notes)]
+        if test is not None:
+            test, test_targets = test if isinstance(test, tuple) else (test, None)
+            checks.instance("test", test, type(source), "a DataFrame, or a pair of one and its targets")
+            anyone = None if extra["(owner)"] is None else [next(iter(extra["(owner)"]))] * len(test)
+            parts.append(_with_columns(test, {"(target)": test_targets, "(owner)": anyone}, "test", notes))
+        records = _table_records(parts, Roles(target, owner, ignore, categorical, missing), task, notes)
+    else:
+        if target is not None or isinstance(owner, str) or ignore != () or categorical != ():
+            raise SettingError("only a DataFrame has columns to name in target=, owner=, ignore= or categorical=")
+        records = in_memory.to_records(name, source, targets, owner, test, missing)
+    scale = bool(records.columns) if standardize is None else standardize
+    data = to_dataset(records, task=task, test_share=test_share, standardize=scale, seed=seed, notes=notes)
+    for note in dict.fromkeys(notes):
+        warn(f"{name}: {note}")
+    return data
+
+
+def read_records(
+    path: FilePath,
+    roles: Roles,
+    *,
+    task: str | None = None,
+    test: FilePath | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    notes: list[str],
+) -> Records:
+    if decimal is not None:
+        checks.choice("decimal", decimal, ".,")
+    parts: list[Frame] = []
+    sparse: list[tuple[Path, list[str]]] = []
+    for file in map(existing_file, [path] if test is None else [path, test]):
+        if is_parquet(file):
+            parts.append(frames.from_parquet(file, notes))
+        elif libsvm.is_libsvm(lines := read_lines(file, notes)):
+            sparse.append((file, lines))
+        elif next(line for line in lines if line.strip()).lstrip().startswith(("{", "[", "<", "@")):
+            raise FileError(f"{file} looks like JSON, XML or ARFF. Load it with pandas and pass it to ds.dataset")
+        else:
+            parts.append(frames.from_table(read_table(file, lines, decimal, notes), header, notes))
+    if not sparse:
+        return _table_records(parts, roles, task, notes)
+    if parts:
+        raise FileError(f"{sparse[0][0]} is a LIBSVM file and {parts[0].name} is a table: both must be of one kind")
+    if roles != Roles():
+        raise SettingError(f"{path} is a LIBSVM file, which has no named columns and no gaps")
+    return libsvm.read_libsvm(sparse)
+
+
+def _table_records(parts: Sequence[Frame], roles: Roles, task: str | None, notes: list[str]) -> Records:
+    if len(parts) == 1:
+        return columns.to_records(parts[0], roles, task, 0, notes)
+    return columns.to_records(parts[0].followed_by(parts[1]), roles, task, parts[1].height, notes)
+
+
+def _with_columns(table: Any, extra: dict[str, Any], name: str, notes: list[str]) -> Frame:
+    for column, values in extra.items():
+        if values is not None:
+            # By position, as with arrays: a Series is not aligned on its index.
+            table = table.assign(**{column: in_memory.per_record(column.strip("()"), values, len(table))})
+    return frames.from_pandas(table, name, notes)
