@@ -25,7 +25,7 @@ def write_chrome_trace(run: Run, path: Path, *, only: Iterable[str] = (), until_
     labels = [checks.choice("algorithm", label, run.labels) for label in dict.fromkeys(only)] or run.labels
     window_s = float("inf") if until_s is None else checks.positive("until_s", until_s)
     written = 0
-    with writing(path), path.open("w", encoding="utf-8") as file:
+    with writing(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.write('{"displayTimeUnit": "ms", "traceEvents": [')
         for label in labels:
             for entry in _entries(run, label, window_s):

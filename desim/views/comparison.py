@@ -48,7 +48,9 @@ class Comparison(Analysis):
         if self._failures or not tables:
             blank = SUMMARY.empty_table().to_pandas().reindex(range(len(self._failures)))
             identities = [
-                _identity(Path(entry["folder"]).name, knob_text(entry["knobs"], self.info["grid"]), entry["seed"], knobs)
+                _identity(
+                    Path(entry["folder"]).name, knob_text(entry["knobs"], self.info["grid"]), entry["seed"], knobs
+                )
                 for entry in self._failures
                 for knobs in [sweep_knobs(self.info, entry)]
             ]
@@ -80,7 +82,9 @@ class Comparison(Analysis):
             checks.choice("knob", name, dict.fromkeys(key for member in self._members for key in member.knobs))
             values = [member.knobs.get(name) for member in self._members]
             if value not in values:
-                raise SettingError(f"no run has {name}={value!r}; they have {', '.join(dict.fromkeys(map(repr, values)))}")
+                raise SettingError(
+                    f"no run has {name}={value!r}; they have {', '.join(dict.fromkeys(map(repr, values)))}"
+                )
 
         def matches(theirs: dict[str, Any]) -> bool:
             return all(theirs.get(name) == value for name, value in knobs.items())

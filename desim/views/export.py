@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from desim.errors import FileError, SettingError
+from desim.trace.writer import whole_file
 from desim.views import formatting
 from desim.views.run import Run
 
@@ -34,8 +34,8 @@ def export(item: Any, path: str | Path) -> Path:
     if isinstance(item, pd.DataFrame | pd.Series):
         _require("a table", suffix, tuple(TABLE_WRITERS))
         content = TABLE_WRITERS[suffix](_flat(item))
-        with writing(path):
-            path.write_text(content, encoding="utf-8", newline="")
+        with writing(path) as draft:
+            draft.write_text(content, encoding="utf-8", newline="")
     elif isinstance(item, Run):
         from desim.views.chrome import write_chrome_trace
 
@@ -43,21 +43,22 @@ def export(item: Any, path: str | Path) -> Path:
         write_chrome_trace(item, path)
     elif hasattr(figure := getattr(item, "figure", item), "savefig"):
         _require("a figure", suffix, FIGURE_SUFFIXES)
-        with writing(path):
-            figure.savefig(path, dpi=FIGURE_DPI)
+        with writing(path) as draft:
+            figure.savefig(draft, format=suffix[1:], dpi=FIGURE_DPI)
     else:
         raise SettingError(f"export takes a table, a figure or a run, not {type(item).__name__}")
     return path
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Make the folder of ``path``, and explain a failure to write there."""
+def writing(path: Path) -> Iterator[Path]:
+    """A name to write to, which becomes ``path`` once it is whole."""
     if path.name in ("run.json", "sweep.json") and path.exists():
         raise FileError(f"{path} describes a run, and writing over it would lose that run. Choose another name")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield
+        with whole_file(path) as draft:
+            yield draft
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from error
 
@@ -92,7 +93,7 @@ def _texts(table: pd.DataFrame, escape: Callable[[str], str]) -> tuple[list[list
     def write(cell: Any) -> str:
         if pd.api.types.is_scalar(cell) and pd.isna(cell):
             return ""
-        if isinstance(cell, Real) and not isinstance(cell, Integral):
+        if pd.api.types.is_float(cell):
             whole = float(cell).is_integer() and abs(cell) < 1e15
             return f"{cell:.0f}" if whole else f"{cell:.4g}" if abs(cell) < 1e4 else formatting.number(cell)
         return escape(" ".join(str(cell).split()))

@@ -26,6 +26,8 @@ class Run(Analysis):
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().absolute()  # Reading is lazy, and the caller may change directory.
         self.info: dict[str, Any] = read_manifest(self.folder)
+        if missing := [key for key in ("status", "seed", "settings", "algorithms") if key not in self.info]:
+            raise FileError(f"the run.json in {folder} is damaged: it has no {', '.join(missing)}")
         self.status: str = self.info["status"]
         self.labels: list[str] = [entry["label"] for entry in self.info["algorithms"]]
         if self.status != "complete":

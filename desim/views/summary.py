@@ -96,9 +96,9 @@ def algorithm_notes(run: Run) -> dict[str, str]:
     return notes
 
 
-def run_notes(run: Run) -> list[str]:
-    """What qualifies the whole table: an unfinished run, and any sampling in the measurements."""
-    notes = [] if run.status == "complete" else [unfinished_note(run.info)]
+def sample_notes(run: Run) -> list[str]:
+    """Wherever the measurements are of a sample."""
+    notes = []
     samples: dict[str, list[str]] = {}
     for entry in run.info["algorithms"]:
         evaluation = entry.get("evaluation") or {}
@@ -125,7 +125,7 @@ def unfinished_note(info: dict[str, Any]) -> str:
 
 def summary_text(run: Run) -> str:
     """What ``desim scenario`` prints: the table, its notes, and the scenario's own description."""
-    blocks = []
+    blocks = [] if run.status == "complete" else [_wrap(unfinished_note(run.info))]
     if len(run.summary):
         labels = list(run.summary["algorithm"])
         result, cost = cells(run.summary, RESULT_COLUMNS), cells(run.summary, COST_COLUMNS)
@@ -134,7 +134,7 @@ def summary_text(run: Run) -> str:
         blocks += [_table(labels, part) for part in ([result | cost] if fits else [result, cost]) if part]
         blocks.append(_wrap(column_note(run.summary)))
     blocks.append("\n".join(_wrap(f"{label}: {note}", "  ") for label, note in algorithm_notes(run).items() if note))
-    blocks.append("\n".join(map(_wrap, run_notes(run))))
+    blocks.append("\n".join(map(_wrap, sample_notes(run))))
     blocks += map(_wrap, paragraphs(run.info))
     return "\n\n".join(block for block in blocks if block)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -56,9 +55,9 @@ def over_run(request: Request, measure: Measure) -> Axes:
     lines = []
     for (variant, label), own in table.groupby(["variant", "algorithm"], sort=False):
         means = over_seeds(own, ["round"], measure.column).set_index("round").sort_index()
-        x = own[axis.column].groupby(own["round"]).mean().to_numpy(float)
+        x = own[axis.column].groupby(own["round"]).mean()
         trouble = troubles.get((variant, label), "")
-        lines.append(Line(label, x, *means[["mean", "low", "high"]].to_numpy().T, trouble, variant))
+        lines.append(Line.of(label, x, means, trouble=trouble, panel=variant))
     axes = _draw_panels(request, lines, measure, every_point=False)
     ends = [line.x.max() for line in lines if line.x.max() > 0 and line.trouble != "diverged"]
     log_x = bool(ends) and max(ends) > LOG_RATIO / 2 * min(ends)
@@ -72,8 +71,8 @@ def over_run(request: Request, measure: Measure) -> Axes:
 def over_knob(request: Request, measure: Measure, knob: str) -> Axes:
     """Final values against a knob, and a panel for each setting of the other knobs."""
     others = [name for name in varying([member.knobs for member in request.members]) if name != knob]
-    values = list({repr(member.knobs.get(knob)): member.knobs.get(knob) for member in request.members}.values())
-    numeric = all(isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(value) for value in values)
+    values: list[Any] = list({repr(m.knobs.get(knob)): m.knobs.get(knob) for m in request.members}.values())
+    numeric = all(type(value) in (int, float) and np.isfinite(value) for value in values)
     # Variants that the knobs do not tell apart, as from two scenario files, must not be averaged together.
     by_knobs = len({member.variant for member in request.members}) == len({repr(m.knobs) for m in request.members})
     tables = [
@@ -89,7 +88,7 @@ def over_knob(request: Request, measure: Measure, knob: str) -> Axes:
     for (panel, label), own in table.groupby(["panel", "algorithm"], sort=False):
         means = over_seeds(own, ["place"], measure.column).sort_values("place")
         guessing = all(troubles.get((variant, label)) == "at chance" for variant in own["variant"])
-        line = Line(label, *means[["place", "mean", "low", "high"]].to_numpy(float).T, panel=panel)
+        line = Line.of(label, means["place"], means, panel=panel)
         line.trouble = "at chance" if guessing and measure not in (TRAFFIC, TIME) else ""
         line.remarks += ["some runs diverged"] if (own["status"] == "diverged").any() else []
         lines.append(line)
@@ -132,7 +131,9 @@ def _draw_panels(request: Request, lines: list[Line], measure: Measure, *, every
     panels = list(dict.fromkeys(line.panel for line in lines))
     axes = request.panels(min(len(panels), MAX_PANELS), sharex=True, sharey=True)
     lines = [line for line in lines if line.panel in panels[:MAX_PANELS]]
-    scale, handles, extras = measure_scale(lines, measure), {}, {}
+    scale = measure_scale(lines, measure)
+    handles: dict[str, Any] = {}
+    extras: dict[str, Any] = {}
     for panel, ax in zip(panels, axes, strict=False):
         handles |= draw(request, ax, [line for line in lines if line.panel == panel], scale, every_point=every_point)
         extras |= set_measure_axis(request, ax, measure, scale)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
@@ -29,6 +30,11 @@ class Line:
     trouble: str = ""  # such as "diverged": it is drawn, but does not set the scale
     panel: str = ""
     remarks: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, label: str, x: pd.Series, means: pd.DataFrame, *, trouble: str = "", panel: str = "") -> Line:
+        y, low, high = means[["mean", "low", "high"]].to_numpy(float).T
+        return cls(label, x.to_numpy(float), y, low, high, trouble, panel)
 
     @property
     def values(self) -> np.ndarray:

@@ -33,7 +33,7 @@ def privacy(request: Request) -> Axes:
         own = steps[steps["algorithm"] == label]
         means = over_seeds(own, [key], measure.column).set_index(key)
         means = means.assign(epsilon=own.groupby(key)["epsilon"].mean()).sort_values("epsilon", kind="stable")
-        line = Line(label, *means[["epsilon", "mean", "low", "high"]].to_numpy(float).T)
+        line = Line.of(label, means["epsilon"], means)
         terms = spent[spent["algorithm"] == label]
         line.remarks += [f"per {unit}" for unit in terms["privacy_unit"].dropna().unique()]
         line.remarks += ["as published"] if (terms["guarantee"] == "as published").any() else []

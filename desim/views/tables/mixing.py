@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from desim import checks
 from desim.errors import SettingError
 from desim.trace.folder import scan
+from desim.views.tables.graphs import Graphs
 from desim.views.tables.learning import NotMeasuredError
 from desim.views.tables.scanning import fold, of_kind, ordered, rows
 
@@ -22,21 +23,11 @@ if TYPE_CHECKING:
 LINK = ["src", "dst"]
 
 
-def stored_round(info: dict[str, Any], rounds: np.ndarray) -> np.ndarray:
-    """Which round of the graphs table each of an algorithm's rounds uses."""
-    network = info["network"]
-    if network.get("graph_slot_s"):
-        started_s = (rounds - 1) * (info["settings"].get("round_s") or network["graph_slot_s"])
-        rounds = np.floor(started_s / network["graph_slot_s"] + 1e-9).astype("int64") + 1
-    return (rounds - 1) % network["graph_period"] + 1 if network.get("graph_period") else rounds
-
-
 def mixing(run: Run, clients: Iterable[int] | None) -> pd.DataFrame:
     receivers = list(range(len(run.clients))) if clients is None else _receivers(run, clients)
     mixers = {entry["label"] for entry in run.info["algorithms"] if entry.get("gathers") and not entry.get("server")}
     last_rounds = {row.algorithm: row.rounds for row in run.summary.itertuples() if row.algorithm in mixers}
-    graphs = rows(run, "graphs", ["round", *LINK, "weight"], pc.field("dst").isin(receivers))
-    tables = [_achieved(run, label, int(last), graphs, receivers) for label, last in last_rounds.items() if last > 0]
+    tables = [_achieved(run, label, int(last), receivers) for label, last in last_rounds.items() if last > 0]
     if not tables:
         raise NotMeasuredError("no algorithm that ended in this run mixes with its neighbours")
     return ordered(run, pd.concat(tables), "dst", "src")
@@ -50,8 +41,10 @@ def _receivers(run: Run, clients: Iterable[int]) -> list[int]:
     return numbers
 
 
-def _achieved(run: Run, label: str, rounds: int, graphs: pd.DataFrame, receivers: list[int]) -> pd.DataFrame:
-    uses = pd.Series(stored_round(run.info, np.arange(1, rounds + 1))).value_counts()
+def _achieved(run: Run, label: str, rounds: int, receivers: list[int]) -> pd.DataFrame:
+    network = Graphs.of(run, label)
+    graphs = rows(run, "graphs", ["round", *LINK, "weight"], network.where & pc.field("dst").isin(receivers))
+    uses = pd.Series(network.stored_round(np.arange(1, rounds + 1))).value_counts()
     promised = graphs.assign(nominal=graphs["weight"] * graphs["round"].map(uses)).dropna(subset="nominal")
     table = promised.groupby(LINK)[["nominal"]].sum()
 
@@ -61,7 +54,7 @@ def _achieved(run: Run, label: str, rounds: int, graphs: pd.DataFrame, receivers
 
     def weighted(where: pc.Expression) -> Iterator[pa.Table]:
         for batch in scan(run.folder, "events", ["round", *LINK], ours & where):
-            slots = stored_round(run.info, batch["round"].to_numpy())
+            slots = network.stored_round(batch["round"].to_numpy())
             used = pa.table({"round": slots, "src": batch["src"], "dst": batch["dst"]})
             nearby = weights.filter(pc.field("round").isin(np.unique(slots)))
             yield used.join(nearby, ["round", *LINK], join_type="inner", use_threads=False)

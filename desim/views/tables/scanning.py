@@ -9,13 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from desim.trace import schema
-from desim.trace.folder import scan
+from desim.trace.folder import SCHEMAS, scan
 
 if TYPE_CHECKING:
     from desim.views.run import Run
 
-SCHEMAS = {"events": schema.EVENTS, "metrics": schema.METRICS, "graphs": schema.GRAPHS}
 MERGE_ROWS = 200_000  # Partial results are merged once they hold this many rows.
 
 Measures = dict[str, tuple[str, str]]  # result column: (source column, "sum" | "count" | "min" | "max")

@@ -1,0 +1,180 @@
+"""The data that the replay animates: as much of each algorithm's trace as fits in a page."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from desim.trace.folder import scan
+from desim.views import formatting, palette, summary
+from desim.views.report.stage import layout, shown_clients
+from desim.views.run import Run
+from desim.views.tables.graphs import Graphs
+from desim.views.tables.scanning import empty, node_names, of_kind
+from desim.views.tables.timing import GOES_DOWN, down_spells
+
+# Rows of each table, shared among the algorithms. With the figures, they keep a report under 10 MB.
+EVENT_BUDGET = 200_000
+LINK_BUDGET = 100_000
+LOSS_BUDGET = 60_000
+
+ELSEWHERE = -1  # stands for any client that is not drawn
+COLUMNS = ["time_s", "kind", "round", "client", "src", "dst", "message", "age", "reason", "duration_s"]
+OUTCOMES = {"delivered": 0, "late": 1, "lost": 2, "unknown": 3}  # The page's script has the same numbers.
+
+
+def replay_data(run: Run) -> dict[str, Any]:
+    shown = shown_clients(run)
+    names, positions = node_names(run), palette.positions([run])
+    algorithms: list[dict[str, Any]] = [
+        _algorithm(run, entry, shown) | {"colour": palette.colour(positions[entry["label"]])}
+        for entry in run.info["algorithms"]
+    ]
+    troubled = {*summary.at_chance(run), *summary.diverged(run)}
+    good = [algorithm for algorithm in algorithms if algorithm["label"] not in troubled and algorithm["losses"]["loss"]]
+    losses = [algorithm["losses"]["loss"] for algorithm in good or algorithms if algorithm["losses"]["loss"]] or [[0]]
+    return {
+        "names": [names[client] for client in shown],
+        "lossRange": [min(map(min, losses)), min(max(map(max, losses)), 100 * min(map(max, losses)))],
+        "algorithms": [algorithm for algorithm in algorithms if algorithm["events"]],
+    }
+
+
+def _algorithm(run: Run, entry: dict[str, Any], shown: list[int]) -> dict[str, Any]:
+    label, server, share = entry["label"], len(run.clients), len(run.labels)
+    index = {client: place for place, client in enumerate([*shown, server])}
+    own = pc.field("algorithm") == label
+    on_stage = pc.field("src").isin(shown) | pc.field("dst").isin(shown)
+    involved = own & (on_stage | (pc.field("src").is_null() & pc.field("client").isin(list(index))))
+
+    graphs = Graphs.of(run, label)
+    among = graphs.where & pc.field("src").isin(shown) & pc.field("dst").isin(shown)
+    links, links_cut = _first(run, "graphs", ["round", "src", "dst"], among, LINK_BUDGET // share)
+    events, cut = _first(run, "events", COLUMNS, involved, EVENT_BUDGET // share)
+    if links_cut and not entry.get("server"):
+        beyond = graphs.stored_round(events["round"].fillna(1).to_numpy("int64")) >= max(links["round"].max(), 2)
+        events, cut = (events.iloc[: beyond.argmax()], True) if beyond.any() else (events, cut)
+    if cut and (events["time_s"] < events["time_s"].max()).any():
+        events = events[events["time_s"] < events["time_s"].max()]  # The last instant may be incomplete.
+    end_s = float(events["time_s"].max()) if len(events) else 0.0
+
+    def nodes(column: pd.Series) -> list[int]:
+        return list(column.map(index).fillna(ELSEWHERE).astype(int))
+
+    def of(*kinds: str) -> pd.DataFrame:
+        return events[events["kind"].isin(kinds)]
+
+    messages = _messages(run, label, events, cut)
+    reuses, waits, elections = of("reuse"), of("compute", "timeout"), of("election")
+    changes, switches = of(*GOES_DOWN, "recover"), of("link_down", "link_up")
+    downs = down_spells(zip(nodes(changes["client"]), changes["kind"], changes["time_s"], strict=True))
+    acts = events[events["kind"].isin(["send", "compute", "timeout"]) & events["round"].notna()]
+    # A client that forwards a message is not in that message's round, but is never in an earlier one than before.
+    acts = acts.assign(round=acts.groupby("client")["round"].cummax()).drop_duplicates(["client", "round"])
+    sides = of("partition", "heal")
+    losses = _losses(run, own & pc.field("client").isin(shown) & (pc.field("time_s") <= end_s), LOSS_BUDGET // share)
+    last_round = int(acts["round"].max()) if len(acts) else 1
+    links = links[links["round"].isin(graphs.stored_round(np.arange(1, last_round + 1)))]
+    return {
+        "label": label,
+        "server": bool(entry.get("server")),
+        "events": len(events),
+        "endS": round(end_s, 6),
+        "lastRound": last_round,
+        "scope": _scope(len(shown), server, end_s if cut else None),
+        "layout": layout(len(shown), nodes(links["src"]), nodes(links["dst"]), bool(entry.get("server"))),
+        "graphOfRound": graphs.stored_round(np.arange(1, last_round + 1)).tolist(),
+        "links": {int(key): [nodes(rows["src"]), nodes(rows["dst"])] for key, rows in links.groupby("round")},
+        "messages": {
+            "src": nodes(messages["src"]),
+            "dst": nodes(messages["dst"]),
+            "t": _times(messages["time_s"]),
+            "end": _times(messages["end_s"].fillna(end_s)),
+            "outcome": list(messages["outcome"]),
+        },
+        "reuses": {
+            "t": _times(reuses["time_s"]),
+            "src": nodes(reuses["src"]),
+            "dst": nodes(reuses["dst"]),
+            "age": list(reuses["age"].astype(int)),
+        },
+        "spans": {
+            "t": _times(waits["time_s"]),
+            "node": nodes(waits["client"]),
+            "duration": _times(waits["duration_s"].fillna(0)),
+            "computing": list((waits["kind"] == "compute").astype(int)),
+        },
+        "rounds": {
+            "t": _times(acts["time_s"]),
+            "node": nodes(acts["client"]),
+            "round": list(acts["round"].astype(int)),
+        },
+        "leaders": {"t": _times(elections["time_s"]), "node": nodes(elections["client"])},
+        "downs": [[node, start_s, min(stop_s, end_s + 1)] for node, start_s, stop_s in downs],
+        "switches": {
+            "t": _times(switches["time_s"]),
+            "src": nodes(switches["src"]),
+            "dst": nodes(switches["dst"]),
+            "up": list((switches["kind"] == "link_up").astype(int)),
+        },
+        "followsClock": bool(graphs.slot_s),
+        "partitions": {
+            "t": _times(sides["time_s"]),
+            "node": nodes(sides["client"]),
+            "change": [1 if kind == "partition" else -1 for kind in sides["kind"]],
+            "oneWay": list((sides["reason"] == "outgoing").astype(int)),
+        },
+        "losses": {
+            "t": _times(losses["time_s"]),
+            "node": nodes(losses["client"]),
+            "loss": [float(f"{loss:.5g}") for loss in losses["loss"]],
+        },
+    }
+
+
+def _first(run: Run, name: str, columns: list[str], where: pc.Expression, limit: int) -> tuple[pd.DataFrame, bool]:
+    """The first matching rows, and whether they reached the limit."""
+    parts, total = [], 0
+    for batch in scan(run.folder, name, columns, where):
+        parts.append(pa.table(batch))
+        total += len(batch)
+        if total >= limit:
+            break
+    return pa.concat_tables(parts or [empty(name, columns)]).slice(0, limit).to_pandas(), total >= limit
+
+
+def _messages(run: Run, label: str, events: pd.DataFrame, cut: bool) -> pd.DataFrame:
+    """A row per send, with when and how it ended, which may be after the window."""
+    sends = events[events["kind"] == "send"]
+    ends = [events[events["kind"].isin(["deliver", "drop"])]]
+    flying = sends.loc[~sends["message"].isin(ends[0]["message"]), "message"].astype("int64").tolist()
+    if cut and flying:
+        where = (pc.field("algorithm") == label) & of_kind("deliver", "drop") & pc.field("message").isin(flying)
+        ends.append(_first(run, "events", COLUMNS, where, len(flying))[0])
+    ended = pd.concat(ends).set_index("message").reindex(sends["message"])
+    cases = {"lost": ended["kind"] == "drop", "late": ended["reason"] == "late", "delivered": ended["kind"].notna()}
+    outcome = np.select(list(cases.values()), [OUTCOMES[name] for name in cases], OUTCOMES["unknown"])
+    return sends.assign(end_s=ended["time_s"].to_numpy(), outcome=outcome)
+
+
+def _losses(run: Run, where: pc.Expression, limit: int) -> pd.DataFrame:
+    """Each client's loss over time, from evenly spaced rounds if all are too many."""
+    table, _ = _first(run, "metrics", ["client", "round", "time_s", "loss"], where, 20 * limit)
+    table = table[table["loss"].abs() < 1e100]
+    rounds = np.sort(table["round"].unique())
+    kept = rounds[:: max(1, -(-len(table) // limit))]
+    return table[table["round"].isin([*kept, *rounds[-1:]])].sort_values("time_s", kind="stable")
+
+
+def _times(column: pd.Series) -> list[float]:
+    return list(column.round(6))
+
+
+def _scope(shown: int, clients: int, window_s: float | None) -> str:
+    limits = [f"{shown} of the {clients:,} clients, with every message to or from them"] if shown < clients else []
+    limits += [] if window_s is None else [f"the first {formatting.duration(window_s)} of simulated time"]
+    return f"This run is large, so the replay and its counts cover {', and '.join(limits)}." if limits else ""

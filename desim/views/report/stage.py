@@ -1,0 +1,59 @@
+"""Which clients the replay draws, and where."""
+
+from __future__ import annotations
+
+import networkx as nx
+import numpy as np
+import pyarrow.compute as pc
+
+from desim.trace.folder import scan
+from desim.views.run import Run
+
+MAX_WHOLE = 100  # A network up to this size is drawn whole.
+SAMPLE = 48
+MAX_SPREAD_DEGREE = 6  # A denser graph has no shape worth showing.
+
+
+def shown_clients(run: Run) -> list[int]:
+    """Everyone, or else neighbourhoods of the first graph, grown from clients whose loss was measured."""
+    clients = len(run.clients)
+    if clients <= MAX_WHOLE:
+        return list(range(clients))
+    graph = nx.empty_graph(clients)
+    for batch in scan(run.folder, "graphs", ["src", "dst"], pc.field("round") == 1):
+        graph.add_edges_from(zip(batch["src"].to_pylist(), batch["dst"].to_pylist(), strict=True))
+        break  # One part is plenty, and a dense graph has many.
+    measured = next(scan(run.folder, "metrics", ["client"]), None)
+    centres = [] if measured is None else measured["client"].unique().to_pylist()
+    shown: dict[int, None] = {}
+    for centre in [*centres, *range(clients)]:
+        shown |= dict.fromkeys([centre, *list(graph[centre])[:3]])
+        if len(shown) >= SAMPLE:
+            break
+    return sorted(list(shown)[:SAMPLE])
+
+
+def layout(nodes: int, src: list[int], dst: list[int], server: bool) -> list[list[float]]:
+    """Places within the square from -1 to 1, and last the server's. A sparse, connected graph shows its shape."""
+    graph = nx.empty_graph(nodes)
+    graph.add_edges_from(zip(src, dst, strict=True))
+    angles = 2 * np.pi * np.arange(nodes) / nodes
+    places = np.column_stack([np.sin(angles), -np.cos(angles)])
+    sparse = nodes > 3 and 2 * graph.number_of_edges() <= MAX_SPREAD_DEGREE * nodes
+    if sparse and not server and nx.is_connected(graph) and nx.diameter(graph) > 1:
+        spread = nx.kamada_kawai_layout(graph, pos=dict(enumerate(places)))
+        spread = _upright(np.array([spread[node] for node in range(nodes)]))
+        gaps = np.linalg.norm(spread[:, None] - spread[None], axis=2) + np.eye(nodes)
+        if gaps.min() > min(0.15, 3 / nodes):  # Otherwise some nodes would hide others.
+            places = spread
+    return [*places.round(4).tolist(), [0.0, 0.0]]
+
+
+def _upright(places: np.ndarray) -> np.ndarray:
+    """Turned to the angle at which it can be drawn largest, which sets a grid square."""
+    points = places @ np.array([1, 1j])
+    turns = points * np.exp(1j * np.radians(np.arange(90)))[:, None]
+    extents = np.maximum(np.ptp(turns.real, axis=1), np.ptp(turns.imag, axis=1))
+    best = 0 if extents.min() > 0.97 * extents[0] else extents.argmin()
+    turned = np.column_stack([turns[best].real, turns[best].imag])
+    return (turned - (turned.min(axis=0) + turned.max(axis=0)) / 2) * 2 / extents[best]

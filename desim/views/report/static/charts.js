@@ -1,0 +1,99 @@
+// The loss curve that serves as the scrubber, and one client's timeline.
+
+const MARGIN_REM = { left: 5, right: 1, top: 0.6, bottom: 1.5 }; // replay.css places the slider by the same margins
+const CURVE_POINTS = 240;
+const TIMELINE_ROUNDS = 8;
+const LANES = ["computing", "timed out", "sent", "received", "reused"];
+
+/** The plot area of a chart over the interval, with its time axis drawn. */
+function timeAxis(pen, fromS, toS) {
+  const [left, right] = [MARGIN_REM.left * pen.rem, pen.width - MARGIN_REM.right * pen.rem];
+  const [top, bottom] = [MARGIN_REM.top * pen.rem, pen.height - MARGIN_REM.bottom * pen.rem];
+  const x = (t) => left + ((t - fromS) / (toS - fromS)) * (right - left);
+  const roughS = ((toS - fromS) * 4.5 * pen.rem) / Math.max(right - left, 1);
+  const power = 10 ** Math.floor(Math.log10(roughS));
+  const stepS = power * [1, 2, 5, 10].find((factor) => factor * power >= roughS);
+  for (let tick = Math.ceil(fromS / stepS); tick * stepS <= toS; tick++) {
+    pen.line([[x(tick * stepS), top], [x(tick * stepS), bottom]], { stroke: PAINT.grid });
+    pen.text(`${Number((tick * stepS).toPrecision(8))} s`, [x(tick * stepS), bottom + 0.85 * pen.rem]);
+  }
+  const cursor = (t) => pen.line([[x(t), top - 4], [x(t), bottom + 2]], { stroke: PAINT.ink, width: 2 });
+  return { left, right, top, bottom, x, cursor };
+}
+
+/** The least, mean and greatest of the clients' latest losses, at even steps of time. */
+function lossCurve(trace) {
+  const curve = [];
+  for (let point = 0; point <= CURVE_POINTS; point++) {
+    const t = (trace.spanS * point) / CURVE_POINTS;
+    const losses = [...trace.lossOf.values()].map((steps) => steps.at(t)).filter((loss) => loss !== undefined);
+    const mean = losses.reduce((sum, loss) => sum + loss, 0) / losses.length;
+    if (losses.length) curve.push({ t, mean, low: Math.min(...losses), high: Math.max(...losses) });
+  }
+  return curve;
+}
+
+function drawCurve(canvas, trace, t) {
+  const pen = new Pen(canvas);
+  const { left, right, top, bottom, x, cursor } = timeAxis(pen, 0, trace.spanS);
+  const curve = (trace.curve ??= lossCurve(trace));
+  if (curve.length) {
+    const scale = makeScale(Math.min(...curve.map((p) => p.low)), Math.max(...curve.map((p) => p.high)));
+    const y = (loss) => bottom - scale.share(loss) * (bottom - top);
+    for (const share of [0, 1 / 3, 2 / 3, 1]) {
+      const level = bottom - share * (bottom - top);
+      pen.line([[left, level], [right, level]], { stroke: PAINT.grid });
+      pen.text(formatNumber(scale.value(share)), [left - 0.5 * pen.rem, level], { align: "right" });
+    }
+    const path = (points, key) => points.map((point) => [x(point.t), y(point[key])]);
+    pen.polygon([...path(curve, "high"), ...path(curve, "low").reverse()], { fill: trace.colour, alpha: 0.16 });
+    pen.line(path(curve, "mean"), { stroke: trace.colour, width: 2, alpha: 0.45 });
+    const past = path(curve.filter((point) => point.t <= t), "mean");
+    pen.line(past, { stroke: trace.colour, width: 3 });
+  } else {
+    pen.text("No loss was measured here", [(left + right) / 2, (top + bottom) / 2]);
+  }
+  cursor(t);
+  pen.circle([x(t), bottom], 0.42 * pen.rem, { fill: PAINT.ink, stroke: "#fff", width: 2 });
+}
+
+function drawTimeline(canvas, trace, t, node) {
+  const pen = new Pen(canvas);
+  const widthS = Math.min(trace.spanS, TIMELINE_ROUNDS * trace.roundS);
+  const fromS = clamp(t - 0.7 * widthS, 0, trace.spanS - widthS);
+  const toS = fromS + widthS;
+  const { left, right, top, bottom, x, cursor } = timeAxis(pen, fromS, toS);
+  const laneHeight = (bottom - top) / LANES.length;
+  const y = (lane) => top + (LANES.indexOf(lane) + 0.5) * laneHeight;
+  for (const lane of LANES) pen.text(lane, [left - 0.5 * pen.rem, y(lane)], { align: "right" });
+  const size = 0.24 * pen.rem;
+  const band = (startS, endS, upper, height, style) => {
+    const [start, end] = [Math.max(x(startS), left), Math.min(x(endS), right)];
+    if (end >= start) pen.box(start, upper, Math.max(end - start, 1), height, style);
+    return end - start > 3 * pen.rem ? (start + end) / 2 : undefined;
+  };
+
+  const { spans, messages, reuses } = trace;
+  for (const [who, startS, endS] of trace.downs) {
+    const middle = who === node && band(startS, endS, top, bottom - top, { fill: PAINT.down, alpha: 0.7 });
+    if (middle) pen.text("down", [middle, y("timed out")]);
+  }
+  for (const row of trace.between(spans, fromS, Infinity)) {
+    if (spans.node[row] !== node) continue;
+    const [lane, fill] = spans.computing[row] ? ["computing", "#33445c"] : ["timed out", "#aab6c8"];
+    band(spans.t[row] - spans.duration[row], spans.t[row], y(lane) - 0.3 * laneHeight, 0.6 * laneHeight, { fill });
+  }
+  // Marks at one instant would hide each other, so each peer has a height of its own within the lane.
+  const mark = (symbol, lane, timeS, peer) => {
+    if (timeS >= fromS && timeS <= toS) pen[symbol]([x(timeS), y(lane) + ((peer + 3) % 3 - 1) * 0.25 * laneHeight], size);
+  };
+  for (const row of trace.between(messages, fromS - trace.longestFlightS, toS)) {
+    const symbol = ["message", "late", "lost"][messages.outcome[row]];
+    if (messages.src[row] === node) mark("message", "sent", messages.t[row], messages.dst[row]);
+    if (messages.dst[row] === node && symbol) mark(symbol, "received", messages.end[row], messages.src[row]);
+  }
+  for (const row of trace.between(reuses, fromS, toS)) {
+    if (reuses.dst[row] === node) mark("reused", "reused", reuses.t[row], reuses.src[row]);
+  }
+  cursor(t);
+}

@@ -1,0 +1,131 @@
+// The network at one instant.
+
+// As shares of a mean round: the least time that a flight is shown for, and how long a loss or a reuse lingers.
+const SHORTEST_FLIGHT = 0.35;
+const LINGER = 0.4;
+const LOST_AT = 0.55; // how far along its link a lost message gets
+const NAME_LENGTH = 16;
+
+class Stage {
+  constructor(canvas, names, lossScale) {
+    Object.assign(this, { canvas, names: [...names, "server"], lossScale });
+    this.namesFit = names.every((name) => name.length <= 3);
+  }
+
+  draw(trace, t, chosen) {
+    const pen = new Pen(this.canvas);
+    this.arrange(pen, trace);
+    const links = trace.linksAt(t);
+    const alpha = clamp(200 / links.length, 0.15, 1);
+    for (const [src, dst, works] of links) pen.link(...this.ends(src, dst), works, alpha);
+    this.drawReuses(pen, trace, t);
+    this.drawNodes(pen, trace, t, chosen);
+    this.drawMessages(pen, trace, t);
+  }
+
+  /** The node under a point of the canvas, or -1. */
+  nodeAt(x, y) {
+    const distances = this.places.map(([px, py]) => Math.hypot(px - x, py - y));
+    const nearest = Math.min(...distances);
+    return nearest <= this.radius + 6 ? distances.indexOf(nearest) : -1;
+  }
+
+  arrange(pen, trace) {
+    const margin = 2.6 * pen.rem;
+    const tall = pen.height / 2 - margin;
+    const wide = Math.min(pen.width / 2 - (this.namesFit ? margin : 2 * margin), 1.2 * tall);
+    this.centre = [pen.width / 2, pen.height / 2];
+    this.places = trace.layout.slice(0, trace.nodes).map(([x, y]) => [this.centre[0] + x * wide, this.centre[1] + y * tall]);
+    let gap = Infinity;
+    this.places.forEach(([x, y], node) => {
+      for (const [u, v] of this.places.slice(0, node)) gap = Math.min(gap, Math.hypot(x - u, y - v));
+    });
+    this.radius = clamp(0.4 * gap, 4, 1.15 * pen.rem);
+    this.symbol = clamp(0.33 * this.radius, 0.2 * pen.rem, 0.38 * pen.rem);
+  }
+
+  /** A link's ends at the rims of its nodes, and to one side, so that the two directions stay apart. */
+  ends(src, dst) {
+    const outside = (node) => this.places[node].map((value, k) => value + 0.3 * (value - this.centre[k]));
+    const from = src === ELSEWHERE ? outside(dst) : this.places[src];
+    const to = dst === ELSEWHERE ? outside(src) : this.places[dst];
+    const length = Math.hypot(to[0] - from[0], to[1] - from[1]) || 1;
+    const [dx, dy] = [(to[0] - from[0]) / length, (to[1] - from[1]) / length];
+    const [rim, side] = [Math.min(this.radius + 2, length / 2), 0.18 * this.radius];
+    return [
+      [from[0] + dx * rim - dy * side, from[1] + dy * rim + dx * side],
+      [to[0] - dx * rim - dy * side, to[1] - dy * rim + dx * side],
+    ];
+  }
+
+  along(src, dst, share) {
+    const [from, to] = this.ends(src, dst);
+    return from.map((value, k) => value + (to[k] - value) * share);
+  }
+
+  drawMessages(pen, trace, t) {
+    const { messages } = trace;
+    const [shortestS, lingerS] = [SHORTEST_FLIGHT * trace.roundS, LINGER * trace.roundS];
+    for (const row of trace.between(messages, t - Math.max(trace.longestFlightS, shortestS) - lingerS, t)) {
+      const [src, dst, outcome] = [messages.src[row], messages.dst[row], messages.outcome[row]];
+      const flightS = Math.max(messages.end[row] - messages.t[row], shortestS);
+      const share = (t - messages.t[row]) / flightS;
+      const lost = outcome === OUTCOME.lost;
+      if (lost && share >= LOST_AT) {
+        const fade = 1 - Math.max(0, (share - 1) * flightS) / lingerS;
+        if (fade > 0) pen.lost(this.along(src, dst, LOST_AT), this.symbol, fade);
+      } else if (share < 1) {
+        const late = outcome === OUTCOME.late;
+        const tail = [this.along(src, dst, Math.max(0, share - 0.12)), this.along(src, dst, share)];
+        pen.line(tail, { stroke: late ? PAINT.late : PAINT.message, width: 0.6 * this.symbol, alpha: 0.35 });
+        pen[late ? "late" : "message"](tail[1], this.symbol);
+      }
+    }
+  }
+
+  drawReuses(pen, trace, t) {
+    const { reuses } = trace;
+    const lingerS = LINGER * trace.roundS;
+    for (const row of trace.between(reuses, t - lingerS, t)) {
+      const alpha = Math.min(1, 2 * (1 - (t - reuses.t[row]) / lingerS));
+      const [from, to] = this.ends(reuses.src[row], reuses.dst[row]);
+      const near = 1 - Math.min(0.5, (3 * this.symbol) / Math.hypot(to[0] - from[0], to[1] - from[1]));
+      pen.line([from, to], { stroke: PAINT.reused, width: 1.5, dash: [6, 4], alpha: 0.6 * alpha });
+      pen.reused(this.along(reuses.src[row], reuses.dst[row], near), 0.85 * this.symbol, alpha);
+    }
+  }
+
+  drawNodes(pen, trace, t, chosen) {
+    const [down, radius] = [trace.downNodes(t), this.radius];
+    this.places.forEach((place, node) => {
+      const [x, y] = place;
+      if (node === chosen) pen.circle(place, radius + 4, { stroke: PAINT.ink, width: 2.5 });
+      if (node === trace.clients) {
+        const style = down.has(node) ? { fill: PAINT.down, dash: [3, 3] } : { fill: PAINT.ink };
+        pen.box(x - 1.7 * pen.rem, y - 0.8 * pen.rem, 3.4 * pen.rem, 1.6 * pen.rem, { ...style, stroke: PAINT.ink });
+        pen.text(down.has(node) ? "down" : "server", place, { colour: down.has(node) ? PAINT.ink : "#fff", weight: 600 });
+        return;
+      }
+      const loss = down.has(node) ? undefined : trace.loss(node, t);
+      const share = loss === undefined ? 0 : this.lossScale.share(loss);
+      if (down.has(node)) pen.down(place, radius);
+      else if (loss === undefined) pen.unmeasured(place, radius);
+      else pen.circle(place, radius, { fill: lossColour(share), stroke: PAINT.ink, width: 1.3 });
+      this.drawName(pen, node, share > 0.45 ? "#fff" : PAINT.ink, node === chosen);
+    });
+    const leader = this.places[trace.leader(t)];
+    if (leader) pen.leader([leader[0], leader[1] - radius - 0.45 * pen.rem], 0.7 * pen.rem);
+  }
+
+  drawName(pen, node, colour, chosen) {
+    const [name, [x, y]] = [this.names[node], this.places[node]];
+    if (this.namesFit && this.radius >= 9) {
+      pen.text(name, [x, y + 1], { colour, size: this.radius * (name.length > 2 ? 0.75 : 0.9), weight: 600 });
+    } else if (chosen || this.places.length <= 40) {
+      const short = name.length > NAME_LENGTH ? `${name.slice(0, NAME_LENGTH - 1)}…` : name;
+      const below = (y >= this.centre[1] - 1 ? 1 : -1) * (this.radius + 0.8 * pen.rem);
+      const outward = ((x - this.centre[0]) / this.centre[0]) * 2.2 * pen.rem;
+      pen.text(short, [x + outward, y + below], { colour: PAINT.ink, size: 0.76 * pen.rem, halo: true });
+    }
+  }
+}

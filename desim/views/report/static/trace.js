@@ -1,0 +1,123 @@
+// One algorithm's events, indexed so that the state at any time is a few binary searches away.
+
+const OUTCOME = { delivered: 0, late: 1, lost: 2, unknown: 3 };
+const ELSEWHERE = -1; // any client that is not drawn
+
+/** How many of the ascending `times` are at or before `t`. */
+function upTo(times, t) {
+  let low = 0;
+  let high = times.length;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (times[middle] <= t) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** A value that changes at given times. */
+class Steps {
+  times = [];
+  values = [];
+
+  add(t, value) {
+    this.times.push(t);
+    this.values.push(value);
+  }
+
+  at(t) {
+    return this.values[upTo(this.times, t) - 1];
+  }
+}
+
+/** A Steps for each key, from columns that are in order of time. */
+function stepsBy(times, keyOf, valueOf) {
+  const all = new Map();
+  times.forEach((t, row) => {
+    const key = keyOf(row);
+    if (!all.has(key)) all.set(key, new Steps());
+    all.get(key).add(t, valueOf(row, all.get(key).values.at(-1)));
+  });
+  return all;
+}
+
+class Trace {
+  constructor(data, clients) {
+    Object.assign(this, data);
+    this.clients = clients;
+    this.nodes = clients + (data.server ? 1 : 0);
+    this.spanS = data.endS || 1; // A run without delays takes no time, and still needs an axis.
+    this.roundS = this.spanS / data.lastRound;
+
+    const { messages, losses, rounds, switches, partitions } = data;
+    const endsOf = (...outcomes) =>
+      Float64Array.from(messages.end.filter((_, row) => outcomes.includes(messages.outcome[row]))).sort();
+    this.counted = {
+      sent: messages.t,
+      delivered: endsOf(OUTCOME.delivered, OUTCOME.late),
+      late: endsOf(OUTCOME.late),
+      lost: endsOf(OUTCOME.lost),
+      reused: data.reuses.t,
+    };
+    this.longestFlightS = messages.t.reduce((longest, t, row) => Math.max(longest, messages.end[row] - t), 0);
+    this.lossOf = stepsBy(losses.t, (row) => losses.node[row], (row) => losses.loss[row]);
+    this.roundOf = stepsBy(rounds.t, (row) => rounds.node[row], (row) => rounds.round[row]);
+    this.linkUp = stepsBy(switches.t, (row) => `${switches.src[row]}>${switches.dst[row]}`, (row) => switches.up[row]);
+    this.cutOff = stepsBy(partitions.t, (row) => partitions.node[row], (row, before) => ({
+      depth: (before?.depth ?? 0) + partitions.change[row],
+      oneWay: partitions.oneWay[row],
+    }));
+  }
+
+  count(name, t) {
+    return upTo(this.counted[name], t);
+  }
+
+  loss(node, t) {
+    return this.lossOf.get(node)?.at(t);
+  }
+
+  round(node, t) {
+    return this.roundOf.get(node)?.at(t) ?? 1;
+  }
+
+  leader(t) {
+    return this.leaders.node[upTo(this.leaders.t, t) - 1];
+  }
+
+  downNodes(t) {
+    return new Set(this.downs.filter(([, start, end]) => start <= t && t < end).map(([node]) => node));
+  }
+
+  /** Each node's out-links in the round that it is in, as [src, dst, works]. */
+  linksAt(t) {
+    const found = [];
+    const add = (src, dst) => found.push([src, dst, this.works(src, dst, t)]);
+    if (this.server) {
+      for (let node = 0; node < this.clients; node++) {
+        add(node, this.clients);
+        add(this.clients, node);
+      }
+      return found;
+    }
+    const graphOf = Array.from({ length: this.clients }, (_, node) => this.graphOfRound[this.round(node, t) - 1]);
+    for (const graph of new Set(graphOf)) {
+      const [sources, targets] = this.links[graph] ?? [[], []];
+      sources.forEach((src, row) => graphOf[src] === graph && add(src, targets[row]));
+    }
+    return found;
+  }
+
+  works(src, dst, t) {
+    const [from, to] = [src, dst].map((node) => this.cutOff.get(node)?.at(t));
+    const [fromCut, toCut] = [from?.depth > 0, to?.depth > 0];
+    const split = fromCut !== toCut && (fromCut || !to.oneWay);
+    return !split && this.linkUp.get(`${src}>${dst}`)?.at(t) !== 0;
+  }
+
+  /** The rows of a table whose `t` is within the interval. */
+  *between(table, from, to) {
+    const last = upTo(table.t, to);
+    for (let row = upTo(table.t, from - 1e-9); row < last; row++) yield row;
+  }
+}
