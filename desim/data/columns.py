@@ -35,6 +35,10 @@ class Roles:
     missing: str = "refuse"
 
 
+class _MixedColumnError(FileError):
+    pass
+
+
 class _Column(NamedTuple):
     values: Array
     gaps: Array
@@ -126,7 +130,7 @@ def _read(frame: Frame, name: str, categorical: bool, notes: list[str]) -> _Colu
             odd_is_text = np.isnan(values).all() or text.sum() <= (~np.isnan(values)).sum()
             row = int(np.argmax(text if odd_is_text else ~np.isnan(values)))
             fault = "is not a plain number" if odd_is_text else "is a number among text"
-            raise FileError(
+            raise _MixedColumnError(
                 f"{frame.place(row)}: {cells[row].as_py()!r} in the column {name!r} {fault}. "
                 "Correct it, or name the column in categorical= or ignore="
             )
@@ -139,24 +143,23 @@ def _read(frame: Frame, name: str, categorical: bool, notes: list[str]) -> _Colu
 
 def _read_target(frame: Frame, name: str, categorical: bool, task: str | None, notes: list[str]) -> _Column:
     try:
-        column = _read(frame, name, categorical or pa.types.is_boolean(frame.columns[name].type), notes)
-    except FileError as error:
+        return _read(frame, name, categorical or pa.types.is_boolean(frame.columns[name].type), notes)
+    except _MixedColumnError:
         if task != "classification":
-            raise FileError(f"{str(error).rpartition(', or name')[0]}, or pass task='classification'") from None
-        column = _read_text(frame, name, notes)
-    return column
+            raise
+        return _read_text(frame, name, notes)
 
 
 def _read_text(frame: Frame, name: str, notes: list[str]) -> _Column:
     cells = frame.columns[name].cast(pa.large_string()).fill_null("")
     spellings: dict[str, str] = {}
     for value in cells.unique().to_pylist():
-        first = spellings.setdefault(value.casefold(), value)
+        first = spellings.setdefault(numbers.spelling(value), value)
         # Single letters are spared: "a" and "A" are two classes of handwriting.
         if first != value and len(value) > 1:
             raise FileError(
                 f"{frame.place(pc.index(cells, value).as_py())}: {value!r} in the column {name!r} differs from "
-                f"{first!r} only in letter case. Spell them alike, or clearly apart"
+                f"{first!r} only in its form. Spell them alike, or clearly apart"
             )
         if value and numbers.is_missing(value):
             notes.append(f"{value!r} in the column {name!r} was kept as a value; only a blank is a gap in text")

@@ -1,6 +1,7 @@
 """Numbers as people write them: with a decimal point or comma, and with or without thousands marks."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -34,6 +35,16 @@ def is_missing(cell: str) -> bool:
 
 def is_text(cell: str) -> bool:
     return not is_number(cell) and not is_missing(cell)
+
+
+def is_name(cell: str) -> bool:
+    """Text or a whole number, which a spreadsheet may have written as 7.0."""
+    return not is_number(cell) or cell.removesuffix(".0").isdecimal()
+
+
+def spelling(name: str) -> str:
+    """What names have in common if they differ only in letter case, width or a final full stop."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".") or name
 
 
 def matches(cells: pa.Array, pattern: str) -> Array:

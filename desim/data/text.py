@@ -5,6 +5,7 @@ import codecs
 import gzip
 import lzma
 import os
+import re
 import unicodedata
 import zlib
 from collections.abc import Callable
@@ -27,6 +28,9 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+
+# Stray byte-order marks, zero-width spaces and a terminal's colour codes.
+_INVISIBLE = re.compile(r"[\ufeff\u200b]|\x1b\[[\d;]*m")
 
 FilePath = str | os.PathLike[str]
 
@@ -56,8 +60,7 @@ def is_parquet(file: Path) -> bool:
 def read_lines(file: Path, notes: list[str]) -> list[str]:
     """Every line, without its end, so that line n is at n - 1. A guess at the encoding goes into `notes`."""
     text = unicodedata.normalize("NFC", _decode(file, _read_bytes(file), notes))
-    for invisible in "\ufeff\u200b":
-        text = text.replace(invisible, "")
+    text = _INVISIBLE.sub("", text)
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1

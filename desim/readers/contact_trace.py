@@ -32,13 +32,15 @@ def is_contact_table(table: Table, hints: Hints) -> bool:
     first = table.row(0)
     if find_ends(first, hints) and find_time(first, hints):
         return not any_measured(first) and hints.columns.keys() <= {"time", "src", "dst"}
-    if table.width < 3 or not numbers.is_number(first[0]):
+    if table.width < 3 or not any(map(numbers.is_number, first)):
         return False
     times, text = numbers.parse_numbers(table.column(0), table.decimal)
     one, other = (set(table.column(column).to_pylist()) for column in (1, 2))
-    if text.mean() > 0.5 or any(numbers.is_number(name) and not name.isdecimal() for name in one | other):
+    if text.mean() > 0.5 or not all(map(numbers.is_name, one | other)):
         return False
     times = times[np.isfinite(times)]
+    if not len(times):
+        return False
     in_steps = np.ptp(times) > 0 and not ((times - times[0]) % _SOCIOPATTERNS_STEP_S).any()
     if in_steps or (times.min() > _UNIX_TIMES_FROM and (table.width == 3 or bool(one & other))):
         return True
@@ -59,7 +61,7 @@ def read_contact_table(table: Table, hints: Hints, notes: list[str]) -> Measured
     """A row stands for a contact during the interval that ends at its time."""
     first = table.row(0)
     ends, time = find_ends(first, hints), find_time(first, hints)
-    first_row = int(not numbers.is_number(first[0]) or bool(ends))
+    first_row = int(not any(map(numbers.is_number, first)))
     if table.width < 3 or table.height == first_row:
         raise FileError(f"{table.file} has no rows of `time i j`")
     when, *who = [first.index(name) for name in (time, *ends)] if ends and time else (0, 1, 2)

@@ -35,7 +35,10 @@ def describe(paths: Sequence[Path], hints: Hints, roles: Roles, task: str | None
         except NotANetworkError:
             if says_network or len(paths) > 1:
                 raise
-    return _describe_data(file, roles, task, header, hints.decimal)
+    facts = _describe_data(file, roles, task, header, hints.decimal)
+    if not says_data and any("as the target" in note for note in facts["notes"]):
+        facts["notes"].append("it fits no network format, so it was read as data; --format says otherwise")
+    return facts
 
 
 def _describe_network(paths: Sequence[Path], hints: Hints) -> Description:

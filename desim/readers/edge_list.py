@@ -54,7 +54,7 @@ def is_edge_list(table: Table, hints: Hints) -> bool:
     if table.width not in (2, 3) or (table.width == 3 and not first[2][:1].isdigit()):
         return False
     src, dst = (set(table.column(column).to_pylist()) for column in (0, 1))
-    names = not any(numbers.is_number(name) and not name.isdecimal() for name in src | dst)
+    names = all(map(numbers.is_name, src | dst))
     return names and bool(src & dst or len(src) == 1)
 
 

@@ -35,7 +35,7 @@ def is_matrix(table: Table) -> bool:
         return False
     # The way from a site to itself is blank, zero or short. That tells a matrix from any other square of numbers.
     values, text = numbers.parse_numbers(table.cells, table.decimal)
-    body = np.nan_to_num(values).reshape(table.height, table.width)[-rows:, -columns:]
+    body = np.nan_to_num(values, posinf=0, neginf=0).reshape(table.height, table.width)[-rows:, -columns:]
     others = body[~np.eye(rows, columns, dtype=bool) & (body > 0)]
     if not len(others) or text.reshape(table.height, table.width)[-rows:, -columns:].mean() > 0.3:
         return not len(others) and rows == columns and not body.any()
@@ -125,9 +125,11 @@ def _read_one(table: Table, notes: list[str]) -> tuple[list[str], Array, Array]:
             f"{table.file} has {rows} rows and {columns} columns of latencies, but a matrix has one of each for "
             "every site, and at least two. Write NA in the cells of a site that was not measured"
         )
-    labels = top or left or [str(site) for site in range(rows)]
+    labels = [left[row] for row in order] if left else top or [str(site) for site in range(rows)]
     if "" in labels:
-        raise FileError(f"{table.place(0 if top else labels.index(''))}: site {labels.index('') + 1} has no label")
+        raise FileError(
+            f"{table.place(first_row + labels.index('') if left else 0)}: site {labels.index('') + 1} has no label"
+        )
 
     cells = [cell for row in range(first_row, table.height) for cell in table.row(row)[first_column:]]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from desim.arrays import Array
+from desim.data.numbers import spelling
 from desim.errors import FileError
 
 Pair = tuple[int, int]
@@ -83,10 +84,10 @@ def number_sites(ends: Sequence[Sequence[str]], place: Callable[[int], str]) -> 
         for name in names:
             if not name:
                 raise FileError(f"{place(row)}: a site's name is missing")
-            first = spellings.setdefault(name.casefold(), name)
+            first = spellings.setdefault(spelling(name), name)
             if first != name:
                 raise FileError(
-                    f"{place(row)}: {name!r} differs from {first!r} only in letter case. "
+                    f"{place(row)}: {name!r} differs from {first!r} only in its form. "
                     "Spell them alike, or clearly apart"
                 )
     sites = list(spellings.values())
