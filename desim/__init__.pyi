@@ -12,7 +12,7 @@ from .algorithms.push_pull import PushPull as PushPull
 from .algorithms.robust_dpdopfo import RobustDPDOPFO as RobustDPDOPFO
 from .algorithms.rotating import RotatingDPFedAvg as RotatingDPFedAvg
 from .algorithms.swarm import Swarm as Swarm
-from .compression import Quantize as Quantize
+from .compression import Quantise as Quantise
 from .compression import RandomK as RandomK
 from .compression import TopK as TopK
 from .constraints.base import Constraint as Constraint
@@ -75,6 +75,8 @@ from .problems.linear import LeastSquares as LeastSquares
 from .problems.linear import Logistic as Logistic
 from .problems.neural import Neural as Neural
 from .problems.quadratic import Quadratic as Quadratic
+from .problems.stream import Streamed as Streamed
+from .problems.variation import corollary_step as corollary_step
 from .readers.network import read_network as read_network
 from .runner import run as run
 from .scenario import Scenario as Scenario

@@ -2,11 +2,13 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 from desim.errors import SettingError
+
+_Checked = TypeVar("_Checked")
 
 
 def _real(name: str, value: Any, expected: str) -> float:
@@ -82,3 +84,7 @@ def fits_in_memory(what: str, needed_bytes: float) -> None:
             f"{what} needs about {needed_bytes / 1e9:,.1f} GB of memory, "
             f"and this machine has {total_bytes / 1e9:,.1f} GB"
         )
+
+
+def optional(check: Callable[[str, Any], _Checked], name: str, value: Any) -> _Checked | None:
+    return None if value is None else check(name, value)

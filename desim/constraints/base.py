@@ -41,7 +41,9 @@ class Unconstrained(Constraint):
     """The whole space."""
 
     def oracle(self, direction: Array) -> Array:
-        raise SettingError("a Frank–Wolfe step needs a bounded set: give the problem a constraint, such as ds.L2Ball(10)")
+        raise SettingError(
+            "a Frank–Wolfe step needs a bounded set: give the problem a constraint, such as ds.L2Ball(10)"
+        )
 
     def project(self, x: Array) -> Array:
         return x

@@ -101,7 +101,9 @@ class ByOwner(Split):
             return [np.flatnonzero(owner == owners.index(site)) for site in sites]
         if list(sites) != [str(client) for client in range(len(sites))]:
             stranger = next(name for name in owners if name not in sites)
-            raise SettingError(f"the owner {stranger!r} is no site of the network. {checks.suggestion(stranger, sites)}")
+            raise SettingError(
+                f"the owner {stranger!r} is no site of the network. {checks.suggestion(stranger, sites)}"
+            )
         return [np.flatnonzero(owner == position) for position in range(len(owners))]
 
 

@@ -55,6 +55,9 @@ class Link:
     def at(self, time_s: float) -> "Link":
         return self
 
+    def all_links(self) -> list["Link"]:
+        return [self]
+
 
 class LinkSchedule:
     """A link whose settings change: `{from_s: Link}`, starting at 0. A message meets those of the time it is sent."""
@@ -70,6 +73,9 @@ class LinkSchedule:
 
     def at(self, time_s: float) -> Link:
         return self._links[bisect_right(self._times_s, time_s) - 1]
+
+    def all_links(self) -> list[Link]:
+        return list(self._links)
 
     def __repr__(self) -> str:
         return f"LinkSchedule({dict(zip(self._times_s, self._links, strict=True))})"

@@ -101,7 +101,9 @@ class EventLog:
         position[list(releases)] = np.arange(len(releases))
         for field, name in enumerate(_RELEASE_COLUMNS):
             values = pa.array([release[field] for release in releases.values()], EVENTS.field(name).type)
-            columns[name] = values.take(_nullable(position, position != NULL)) if releases else pa.nulls(count, values.type)
+            columns[name] = (
+                values.take(_nullable(position, position != NULL)) if releases else pa.nulls(count, values.type)
+            )
         return pa.table({name: columns[name] for name in EVENTS.names})
 
 

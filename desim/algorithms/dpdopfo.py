@@ -1,0 +1,73 @@
+"""Algorithm 1 of "Projection-Free Decentralized Federated Learning with Privacy Guarantees in Complex Systems"."""
+
+import math
+from typing import Unpack
+
+import numpy as np
+
+from desim import checks
+from desim.arrays import Array
+from desim.engine.algorithm import Algorithm, Options, Program, Schedule, Step
+from desim.engine.client import Client
+
+
+class DPDOPFO(Algorithm):
+    """Tracks the network's mean gradient with neighbours, and steps towards the feasible point that it favours.
+
+    Exactly as published. With `round_epsilon` (ε0), both sent vectors get Laplace noise of scale step·√d·diameter/ε0.
+    The ablations are `tracking=False`, and a `projection_step` for a projected gradient step in place of the oracle.
+    With `local_epochs`, the summed gradients of that much local descent at `local_step` stand for the gradient.
+    """
+
+    needs_bounded_set = needs_doubly_stochastic = True
+
+    def __init__(
+        self,
+        step: Step = 0.05,
+        round_epsilon: float | None = None,
+        *,
+        delta: float = 1e-5,
+        tracking: bool = True,
+        projection_step: Step | None = None,
+        local_epochs: float | None = None,
+        local_step: float = 0.01,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(delta=delta, **options)
+        self.step = Schedule("step", step, checks.fraction)
+        self.round_epsilon = checks.optional(checks.positive, "round_epsilon", round_epsilon)
+        self.tracking = tracking
+        self.projection_step = None if projection_step is None else Schedule("projection_step", projection_step)
+        self.local_epochs = checks.optional(checks.positive, "local_epochs", local_epochs)
+        self.local_step = checks.positive("local_step", local_step)
+
+    def run(self, client: Client) -> Program:
+        z = client.initial_model
+        s = previous_g = None
+        for t in client.rounds():
+            sent = {"x": z, "s": np.zeros_like(z) if s is None else s} if self.tracking else {"x": z}
+            client.broadcast(**self._noised(client, sent, t))
+            inbox = yield client.gather(missing="reuse", max_age=None)
+            z_hat = inbox.mix("x")
+            g = yield from self._gradient(client, z_hat)
+            s = g if s is None or not self.tracking else inbox.mix("s") + g - previous_g
+            previous_g = g
+            if self.projection_step is None:
+                z = z_hat + self.step(t) * (client.constraint.oracle(s) - z_hat)
+            else:
+                z = client.constraint.project(z_hat - self.projection_step(t) * s)
+            client.report(z)
+
+    def _noised(self, client: Client, values: dict[str, Array], t: int) -> dict[str, Array]:
+        if self.round_epsilon is None:
+            return values
+        client.claim_release(self.round_epsilon)
+        size = len(values["x"])
+        scale = self.step(t) * math.sqrt(size) * client.constraint.diameter / self.round_epsilon  # Lemma 1
+        return {name: v + client.rng.laplace(0, scale, size).astype(v.dtype) for name, v in values.items()}
+
+    def _gradient(self, client: Client, z: Array) -> Program:
+        if self.local_epochs is None:
+            return (yield client.gradient(z))
+        trained = yield client.train(z, self.local_step, epochs=self.local_epochs)
+        return (z - trained) / self.local_step

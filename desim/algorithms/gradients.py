@@ -1,0 +1,31 @@
+"""The choice between a raw and a private gradient, which several algorithms offer alike."""
+
+from dataclasses import dataclass
+
+from desim import checks
+from desim.arrays import Array
+from desim.engine.client import Client, Request
+from desim.privacy.release import MECHANISMS
+
+
+@dataclass(frozen=True)
+class GradientSource:
+    """Without `epsilon`, a minibatch. With it, a full batch or a Poisson sample, with noise for one release a round."""
+
+    epsilon: float | None
+    clip: float
+    batch_size: int | None
+    mechanism: str = "gaussian"
+
+    def __post_init__(self) -> None:
+        checks.optional(checks.positive, "epsilon", self.epsilon)
+        checks.positive("clip", self.clip)
+        checks.optional(checks.count, "batch_size", self.batch_size)
+        checks.choice("mechanism", self.mechanism, MECHANISMS)
+
+    def __call__(self, client: Client, x: Array) -> Request:
+        if self.epsilon is None:
+            return client.gradient(x, batch_size=self.batch_size)
+        return client.private_gradient(
+            x, epsilon=self.epsilon, clip=self.clip, batch_size=self.batch_size, mechanism=self.mechanism
+        )

@@ -1,0 +1,95 @@
+"""What the algorithms with a leader share: election rules, collecting uploads, and following the leader."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from desim import checks
+from desim.arrays import Array
+from desim.engine.algorithm import Program
+from desim.engine.client import Client, Request
+from desim.engine.elections import Rule
+from desim.engine.jobs import CLIPPINGS
+from desim.engine.message import Message
+
+# Candidates are in ascending order, so ties go to the lowest number.
+_RULES: dict[str, Rule] = {
+    "rotating_degree": lambda ballot: min(ballot.candidates, key=lambda c: (ballot.last_led[c], -ballot.degrees[c])),
+    "highest_degree": lambda ballot: min(ballot.candidates, key=lambda c: -ballot.degrees[c]),
+    "round_robin": lambda ballot: min(ballot.candidates, key=lambda c: ballot.last_led[c]),
+    "random": lambda ballot: int(ballot.rng.choice(ballot.candidates)),
+}
+_SCHEDULERS: dict[str, Callable[[Client], bool]] = {
+    "all": lambda client: True,
+    "small_data": lambda client: client.records <= client.mean_records,
+    "high_degree": lambda client: len(client.out_neighbours) >= client.mean_degree,
+}
+
+
+def election_rule(election: str | Rule) -> Rule:
+    return election if callable(election) else _RULES[checks.choice("election", election, _RULES)]
+
+
+@dataclass(frozen=True)
+class LocalTraining:
+    """A provider's work in a round: plain descent or, for those whom `private` picks, clipped and noised."""
+
+    epochs: float
+    noise_multiplier: float | None
+    clip: float
+    clipping: str
+    private: str | Callable[[Client], bool]
+
+    def __post_init__(self) -> None:
+        checks.positive("local_epochs", self.epochs)
+        checks.optional(checks.positive, "noise_multiplier", self.noise_multiplier)
+        checks.positive("clip", self.clip)
+        checks.choice("clipping", self.clipping, CLIPPINGS)
+        if not callable(self.private):
+            checks.choice("value of private", self.private, _SCHEDULERS)
+
+    def __call__(self, client: Client, x: Array, step: float) -> Request:
+        uses_privacy = self.private if callable(self.private) else _SCHEDULERS[self.private]
+        if self.noise_multiplier is None or not uses_privacy(client):
+            return client.train(x, step, epochs=self.epochs)
+        return client.private_train(
+            x, step, epochs=self.epochs, noise_multiplier=self.noise_multiplier, clip=self.clip, clipping=self.clipping
+        )
+
+
+def collect(
+    client: Client, senders: Collection[int], patience_s: float, *, enough: float = math.inf, grace_s: float = 0.0
+) -> Program:
+    """This round's uploads, in sender order: all, or those within `patience_s`, or within `grace_s` of `enough`."""
+    yield client.sleep(0)  # On a timetable, patience starts with the slot.
+    uploads: dict[int, Message] = {}
+    deadline_s = client.time_s + patience_s
+    while len(uploads) < len(senders):
+        if len(uploads) >= enough:
+            deadline_s, enough = min(deadline_s, client.time_s + grace_s), math.inf
+        remaining_s = max(0.0, deadline_s - client.time_s)
+        message = yield client.receive(remaining_s, where=lambda m: "records" in m and m.round == client.round)
+        if message is None:
+            break
+        uploads[message.src] = message
+    return [uploads[src] for src in sorted(uploads)]
+
+
+def follow(client: Client, patience_s: float) -> Program:
+    """The newest model that a leader sent in this round or a later one, which the client then joins; or None."""
+    newest = None
+    while message := (yield client.receive(patience_s, where=lambda m: "records" not in m and m.round >= client.round)):
+        newest, patience_s = message["x"], 0
+        client.skip_to(message.round)
+    return newest
+
+
+def weighted_mean(models: Sequence[Array], weights: Sequence[float]) -> Array:
+    shares = np.array(weights) / sum(weights)
+    return shares.astype(models[0].dtype) @ np.array(models)
+
+
+def mean_by_records(uploads: Sequence[Message]) -> Array:
+    return weighted_mean([upload["x"] for upload in uploads], [upload["records"] for upload in uploads])

@@ -1,0 +1,40 @@
+"""Decentralized SGD on the private gradients of DP-SGD (Abadi et al., 2016)."""
+
+from typing import Unpack
+
+from desim import checks
+from desim.algorithms.gradients import GradientSource
+from desim.engine.algorithm import Algorithm, Options, Program, Step
+from desim.engine.client import Client
+
+
+class PrivateDSGD(Algorithm):
+    """Takes a clipped, noised gradient step, then averages models with neighbours.
+
+    x ← Π(Σ_j A_ij (x_j − step · g_j)), with the noise calibrated to a total `epsilon`.
+    """
+
+    needs_doubly_stochastic = True
+
+    def __init__(
+        self,
+        epsilon: float,
+        delta: float = 1e-5,
+        *,
+        step: Step = 0.1,
+        clip: float = 2.0,
+        batch_size: int | None = None,
+        mechanism: str = "gaussian",
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(step, delta=delta, **options)
+        self.gradient = GradientSource(checks.positive("epsilon", epsilon), clip, batch_size, mechanism)
+
+    def run(self, client: Client) -> Program:
+        x = client.initial_model
+        for t in client.rounds():
+            g = yield self.gradient(client, x)
+            client.broadcast(x=x - self.step(t) * g)
+            inbox = yield client.gather(missing="skip")
+            x = client.constraint.project(inbox.mix("x"))
+            client.report(x)

@@ -1,0 +1,101 @@
+"""Swarm Learning, after HPE's documentation: a star whose centre moves."""
+
+from collections.abc import Callable, Sequence
+from typing import Unpack
+
+import numpy as np
+
+from desim import checks
+from desim.algorithms.leaders import collect, election_rule, follow, weighted_mean
+from desim.arrays import Array
+from desim.engine.algorithm import Algorithm, Options, Program, Step
+from desim.engine.client import Client
+from desim.engine.elections import Rule
+from desim.errors import SettingError
+
+
+def _geometric_median(models: Sequence[Array], weights: Sequence[float]) -> Array:
+    """Weiszfeld's iteration."""
+    points, centre = np.array(models), weighted_mean(models, weights)
+    for _ in range(200):
+        distances = np.linalg.norm(points - centre, axis=1)
+        if not distances.max() > 0:
+            break
+        previous, centre = centre, weighted_mean(models, weights / np.maximum(distances, 1e-9 * distances.max()))
+        if np.linalg.norm(centre - previous) <= 1e-7 * distances.mean():
+            break
+    return centre
+
+
+def _coordinate_median(models: Sequence[Array], weights: Sequence[float]) -> Array:
+    """Each model counts once."""
+    return np.median(models, axis=0)
+
+
+_MERGES: dict[str, Callable[[Sequence[Array], Sequence[float]], Array]] = {
+    "mean": weighted_mean,
+    "median": _coordinate_median,
+    "geometric_median": _geometric_median,
+}
+
+
+class Swarm(Algorithm):
+    """Clients train locally and take turns as the leader, who merges all models and sends the result back.
+
+    A round is `sync_batches` minibatches. The leader waits for `min_peers` models (by default half), its own included,
+    and then for `grace_s` (by default the patience). At its deadline it merges what it has, unless a `min_peers` that
+    was given is not met. Weights are equal unless `by_records`.
+    The documentation names no election rule, so the default is a choice. `copies` and `retries` go to `Client.relay`.
+    """
+
+    def __init__(
+        self,
+        step: Step = 0.1,
+        *,
+        sync_batches: int = 4,
+        merge: str = "mean",
+        by_records: bool = False,
+        min_peers: int | None = None,
+        grace_s: float | None = None,
+        election: str | Rule = "round_robin",
+        copies: int = 3,
+        retries: int = 0,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(step, **options)
+        self.sync_batches = checks.count("sync_batches", sync_batches)
+        self.merge, self.by_records = checks.choice("merge", merge, _MERGES), by_records
+        if by_records and merge == "median":
+            raise SettingError("the coordinate median has no weights: leave by_records off")
+        self.min_peers = checks.optional(checks.count, "min_peers", min_peers)
+        self.grace_s = checks.optional(checks.non_negative, "grace_s", grace_s)
+        self.election, self._rule = election, election_rule(election)
+        self.copies, self.retries = checks.count("copies", copies), checks.count("retries", retries, 0)
+
+    def run(self, client: Client) -> Program:
+        x = client.initial_model
+        for t in client.rounds():
+            x = client.constraint.project((yield client.train(x, self.step(t), batches=self.sync_batches)))
+            leader, hops = client.elect(self._rule)
+            attempts = 1 + 2 * self.retries  # Each retry waits for a trip there and back.
+            deadline_s = client.training_time_s(batches=self.sync_batches) + hops * attempts * client.patience_s
+            if leader == client.id:
+                x = yield from self._lead(client, x, deadline_s)
+            else:
+                client.relay(leader, copies=self.copies, retries=self.retries, x=x, records=client.records)
+                merged = yield from follow(client, 2 * deadline_s)
+                x = x if merged is None else merged
+            client.report(x)
+
+    def _lead(self, client: Client, x: Array, deadline_s: float) -> Program:
+        peers = [peer for peer in range(client.clients) if peer != client.id]
+        quorum = self.min_peers or (client.clients + 1) // 2
+        grace_s = client.patience_s if self.grace_s is None else self.grace_s
+        uploads = yield from collect(client, peers, deadline_s, enough=quorum - 1, grace_s=grace_s)
+        if len(uploads) + 1 < (self.min_peers or 2):
+            return x
+        models = [x, *(upload["x"] for upload in uploads)]
+        records = [client.records, *(upload["records"] for upload in uploads)]
+        x = client.constraint.project(_MERGES[self.merge](models, records if self.by_records else [1] * len(models)))
+        client.relay(peers, copies=self.copies, retries=self.retries, x=x)
+        return x

@@ -1,0 +1,62 @@
+"""Short messages for exceptions in the user's own code."""
+
+import sysconfig
+import traceback
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from desim.errors import AlgorithmError, DesimError, FileError, SettingError
+
+_PACKAGE = Path(__file__).parent
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def _is_users(filename: str) -> bool:
+    if filename.startswith(str(_PACKAGE / "bundled")):
+        return True
+    return not filename.startswith((f"{_PACKAGE}/", f"{_PACKAGE}\\", "<frozen", "<string>", *_LIBRARIES))
+
+
+def describe(error: BaseException, suspended: Generator[Any, Any, Any] | None = None) -> str:
+    """The cause, and the innermost line of the user's on the way to it, or where their generator waits."""
+    if isinstance(error, SyntaxError):
+        return f"SyntaxError: {error.msg}\n  at {error.filename}, line {error.lineno}: {(error.text or '').strip()}"
+    cause = str(error) if isinstance(error, DesimError) else f"{type(error).__name__}: {error}"
+    frames = [*_waiting_frames(suspended), *traceback.walk_tb(error.__traceback__)]
+    places = traceback.StackSummary.extract(iter(frames))
+    users = [place for place in places if _is_users(place.filename)]
+    if not users and isinstance(error, DesimError):
+        return cause
+    place = (users or places)[-1]
+    return f"{cause}\n  at {place.filename}, line {place.lineno}: {place.line}"
+
+
+def _waiting_frames(generator: Any) -> list[tuple[FrameType, int]]:
+    frames = []
+    while getattr(generator, "gi_frame", None) is not None:
+        frames.append((generator.gi_frame, generator.gi_frame.f_lineno))
+        generator = generator.gi_yieldfrom
+    return frames
+
+
+def raised_by_user(error: BaseException) -> bool:
+    """Whether the user's code, or a library that it called, raised this with none of desim in between."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if _is_users(frame.f_code.co_filename):
+            return True
+        if frame.f_code.co_filename.startswith(str(_PACKAGE)):
+            return False
+    return False
+
+
+@contextmanager
+def shortened() -> Iterator[None]:
+    """Turn what the user's code raises into a DesimError that names their line. The cause stays attached."""
+    try:
+        yield
+    except Exception as error:
+        kind = type(error) if type(error) in (SettingError, FileError, AlgorithmError) else DesimError
+        raise kind(describe(error)) from error

@@ -1,0 +1,76 @@
+"""desim scenario and desim list."""
+
+import itertools
+import sys
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from desim.errors import SettingError
+
+
+def scenario(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A scenario file, or a bundled one's name (desim list).")],
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Turn a knob.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Fixes every random draw.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder [default: a new one in runs/].")
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Run just this algorithm.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --out.")] = False,
+) -> None:
+    """Run a scenario, print its summary and write a run folder."""
+    from desim.scenario_file import ScenarioFile
+
+    found = ScenarioFile.find(file)
+    knobs = found.parse(split_settings(settings or []))
+    from desim.runner import run
+    from desim.views.summary import summary_text
+
+    folder = out or new_folder(found.path.stem)
+    try:
+        result = run(found, folder, seed, knobs=knobs, only=only, overwrite=overwrite, progress=sys.stderr.isatty())
+    except BaseException as error:
+        if out is None and not any(folder.iterdir()):
+            folder.rmdir()
+        elif isinstance(error, KeyboardInterrupt) and folder.exists():
+            print(f"Interrupted. What was written is in {folder}, marked unfinished.", file=sys.stderr)
+        raise
+    print(summary_text(result))
+    print(f"\nRun folder: {folder}\nSee {folder / 'overview.png'}, or replay it: desim report {folder}")
+
+
+def split_settings(settings: list[str]) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise SettingError(f"--set takes KEY=VALUE, not {setting!r}")
+        texts[name.strip()] = text.strip()
+    return texts
+
+
+def new_folder(name: str) -> Path:
+    """Claim runs/NAME, or else runs/NAME-2 and so on. Making the folder is the claim, so no two runs share one."""
+    for number in itertools.count(1):
+        folder = Path("runs") / (name if number == 1 else f"{name}-{number}")
+        folder.parent.mkdir(exist_ok=True)
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def list_scenarios() -> None:
+    """List the bundled scenarios and their knobs."""
+    from desim.scenario_file import BUNDLED, ScenarioFile, bundled_names
+
+    for name in bundled_names():
+        found = ScenarioFile(BUNDLED / name)
+        print(name)
+        for text in (found.description.partition("\n")[0], f"knobs: {' '.join(found.written_knobs()) or 'none'}"):
+            print(textwrap.fill(text, 80, initial_indent="    ", subsequent_indent="    "))

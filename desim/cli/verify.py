@@ -1,0 +1,15 @@
+"""desim verify."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def verify(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+    """Run a run again and name the first difference. This executes its scenario.py."""
+    from desim.verification import first_difference
+
+    difference = first_difference(folder)
+    print(difference or f"Identical: a new run gave the same events, metrics, summary and models as {folder}.")
+    raise typer.Exit(0 if difference is None else 1)

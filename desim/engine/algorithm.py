@@ -1,0 +1,132 @@
+"""The base class of algorithms."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from desim import checks
+from desim.compression import Compression
+from desim.errors import SettingError
+from desim.network.network import Network
+from desim.privacy.release import ADJACENCIES
+
+if TYPE_CHECKING:
+    from desim.engine.client import Client
+
+Step = float | Callable[[int], float]
+Program = Generator[Any, Any, Any]
+
+
+class Options(TypedDict, total=False):
+    """What every algorithm takes beside its own settings."""
+
+    rounds: int | None
+    patience_s: float | None
+    round_s: float | None
+    network: Network | None
+    compression: Compression | None
+    adjacency: str
+    description: str | None
+
+
+class Schedule:
+    """A number or a function of the round, as a function of the round."""
+
+    def __init__(self, name: str, given: Step, check: Callable[[str, Any], float] = checks.non_negative) -> None:
+        self._name, self._check = name, check
+        self._function = given if callable(given) else None
+        self._constant = 0.0 if callable(given) else check(name, given)
+
+    def __call__(self, round: int) -> float:
+        if self._function is None:
+            return self._constant
+        return self._check(f"{self._name} in round {round}", self._function(round))
+
+    def __repr__(self) -> str:
+        if self._function is None:
+            return repr(self._constant)
+        return f"<by round: {', '.join(f'{self._function(round):.4g}' for round in (1, 2, 3))}, …>"
+
+
+class Algorithm(ABC):
+    """Subclass this and write `run`. All clients share the one instance, so keep a client's state in local variables.
+
+    `rounds`, `patience_s`, `round_s` and `network` override the scenario's. `delta` and `adjacency` say how private
+    releases are accounted for. `description` explains the algorithm's row in the summary.
+    """
+
+    # Class-level defaults, so that a subclass works without calling __init__.
+    step: Callable[[int], float] = Schedule("step", 0.1)
+    rounds: int | None = None
+    patience_s: float | None = None
+    round_s: float | None = None
+    network: Network | None = None
+    compression: Compression | None = None
+    delta: float = 1e-5
+    adjacency: str = "add_remove"
+    description: str | None = None
+
+    needs_bounded_set = False  # Refused without one.
+    needs_doubly_stochastic = False  # Warned of without such weights.
+    needs_recurring_links = False  # Warned of if links are rarely used twice.
+    asynchronous = False  # Each client counts rounds for itself, so no message is late or early.
+    cpu_limit_s = 30.0  # The processor time that `run` may take between two yields.
+
+    def __init__(
+        self,
+        step: Step | None = None,
+        *,
+        rounds: int | None = None,
+        patience_s: float | None = None,
+        round_s: float | None = None,
+        network: Network | None = None,
+        compression: Compression | None = None,
+        delta: float | None = None,
+        adjacency: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        if step is not None:
+            self.step = Schedule("step", step)
+        if rounds is not None:
+            self.rounds = checks.count("rounds", rounds)
+        check_pacing(patience_s, round_s)
+        if patience_s is not None or round_s is not None:
+            self.patience_s, self.round_s = patience_s, round_s
+        if network is not None:
+            checks.instance("network", network, Network, "a ds.Network")
+            self.network = network
+        if compression is not None:
+            checks.instance("compression", compression, Compression, "ds.TopK(…), ds.RandomK(…) or ds.Quantise(…)")
+            self.compression = compression
+        if delta is not None:
+            self.delta = checks.fraction("delta", delta, allow_one=False)
+        if adjacency is not None:
+            self.adjacency = checks.choice("adjacency", adjacency, ADJACENCIES)
+        if description is not None:
+            self.description = description
+
+    @abstractmethod
+    def run(self, client: "Client") -> Program:
+        """One client's life, as a generator that yields whatever takes simulated time.
+
+        An algorithm that also defines `serve(self, server)` gets one more node for it, linked to and from each client.
+        """
+
+    def __repr__(self) -> str:
+        shown = {
+            name: getattr(value, "__name__", value)
+            for name, value in vars(self).items()
+            if value is not None and name != "description" and not name.startswith("_")
+        }
+        texts = {name: str(value) for name, value in shown.items()}
+        settings = [f"{name}={text if len(text) < 400 else '…'}" for name, text in texts.items()]
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def check_pacing(patience_s: float | None, round_s: float | None) -> None:
+    if patience_s is not None and round_s is not None:
+        raise SettingError("give patience_s (wait for neighbours) or round_s (a fixed timetable), not both")
+    if patience_s is not None:
+        checks.non_negative("patience_s", patience_s, allow_inf=True)
+    if round_s is not None:
+        checks.positive("round_s", round_s)

@@ -1,0 +1,48 @@
+"""The result of a gather."""
+
+from typing import Any
+
+import numpy as np
+
+from desim.engine.message import Message
+from desim.errors import AlgorithmError
+
+_STACKED_NUMBERS = 2**14  # Above this, copying the values into one matrix costs more than it saves.
+
+
+class Inbox:
+    """`messages` maps each neighbour that counts in this round to its message, fresh or reused, and `weights` to its
+    weight. `missing` lists the neighbours whose message of this round did not come. `fresh` holds every message that
+    has become usable since the last gather, late ones from former neighbours included, by sender and round.
+    """
+
+    __slots__ = ("_own", "fresh", "messages", "missing", "weights")
+
+    def __init__(
+        self,
+        own: Message | None,
+        messages: dict[int, Message],
+        weights: dict[int, float],
+        missing: list[int],
+        fresh: list[Message],
+    ) -> None:
+        self._own, self.messages, self.weights, self.missing, self.fresh = own, messages, weights, missing, fresh
+
+    def mix(self, name: str, own: Any = None) -> Any:
+        """The weighted mean of the neighbours' value `name` and the client's `own`, by default the one it last sent.
+
+        A skipped neighbour's weight stays with the client.
+        """
+        if own is None:
+            if self._own is None or name not in self._own.values:
+                raise AlgorithmError(f"mix({name!r}) needs the client's own value: broadcast it first, or pass own=")
+            own = self._own.values[name]
+        weights = [*self.weights.values(), 1.0 - sum(self.weights.values())]
+        values = [message[name] for message in self.messages.values()]
+        values.append(own)
+        if isinstance(own, np.ndarray) and own.ndim == 1 and own.dtype.kind == "f" and len(own) < _STACKED_NUMBERS:
+            return np.array(weights, own.dtype).dot(np.array(values))
+        total = weights[0] * values[0]
+        for weight, value in zip(weights[1:], values[1:], strict=True):
+            total += weight * value
+        return total

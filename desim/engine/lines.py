@@ -1,0 +1,62 @@
+"""What a node's messages share on their way out and in."""
+
+import math
+from collections import deque
+
+from desim.network.link import GilbertElliott, Link
+from desim.seeds import uniforms
+
+
+class AccessLine:
+    """An uplink or a downlink: a first-in, first-out queue in front of one transmitter."""
+
+    def __init__(self, rate_bps: float, capacity: int | None) -> None:
+        self._rate_bps, self._capacity = rate_bps, capacity or math.inf
+        self._ends_s: deque[float] = deque()
+
+    def admit(self, now_s: float, size_bytes: int) -> float | None:
+        """When the message will be through, or None if the line holds all it can, counting the one being sent."""
+        while self._ends_s and self._ends_s[0] <= now_s:
+            self._ends_s.popleft()
+        if len(self._ends_s) >= self._capacity:
+            return None
+        self._ends_s.append((self._ends_s[-1] if self._ends_s else now_s) + 8 * size_bytes / self._rate_bps)
+        return self._ends_s[-1]
+
+    def clear(self) -> None:
+        self._ends_s.clear()
+
+
+class OutgoingLinks:
+    """The random draws and the state of the links that leave one node."""
+
+    def __init__(self, seed: int, src: int) -> None:
+        self.latency_draw, self.loss_draw = uniforms(seed, "latency", src), uniforms(seed, "loss", src)
+        self._in_bad_state: dict[int, bool] = {}
+        self._free_s: dict[int, float] = {}
+        self._all_free_s = 0.0
+
+    def transmit(self, dst: int, ready_s: float, duration_s: float) -> float:
+        """When a message is on the wire, after those ahead of it on this link."""
+        if ready_s >= self._all_free_s:
+            self._free_s.clear()
+        end_s = self._free_s[dst] = max(ready_s, self._free_s.get(dst, 0.0)) + duration_s
+        if end_s > self._all_free_s:
+            self._all_free_s = end_s
+        return end_s
+
+    def clear(self) -> None:
+        self._free_s.clear()
+
+    def loses(self, dst: int, link: Link, size_bytes: int) -> bool:
+        loss = link.loss
+        packets = 1 if link.packet_bytes is None else max(1, math.ceil(size_bytes / link.packet_bytes))
+        if not isinstance(loss, GilbertElliott):
+            return self.loss_draw() >= (1 - loss) ** packets
+        bad = self._in_bad_state[dst] if dst in self._in_bad_state else self.loss_draw() < loss.bad_share
+        survival = 1.0
+        for _ in range(packets):
+            bad = self.loss_draw() >= loss.p_good if bad else self.loss_draw() < loss.p_bad
+            survival *= 1 - (loss.loss_bad if bad else loss.loss_good)
+        self._in_bad_state[dst] = bad
+        return self.loss_draw() >= survival

@@ -1,0 +1,56 @@
+"""What clients send each other."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from desim.errors import AlgorithmError
+
+EXCHANGES_PER_ROUND = 2**20
+_NUMBER_BYTES = 8
+
+
+class Message:
+    """Named values from `src`, sent in its `round`. Read one as `message["x"]`; arrays are read-only."""
+
+    __slots__ = ("bytes", "round", "src", "stamp", "values")
+
+    def __init__(self, src: int, round: int, stamp: int, values: dict[str, Any], size_bytes: int) -> None:
+        self.src, self.round, self.values, self.bytes = src, round, values, size_bytes
+        self.stamp = stamp  # Orders the exchanges of a run: round × EXCHANGES_PER_ROUND + the exchange in that round.
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.values:
+            raise AlgorithmError(f"the message from client {self.src} has no {name!r}, only {list(self.values)}")
+        return self.values[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values
+
+    def __repr__(self) -> str:
+        return f"Message(src={self.src}, round={self.round}, values={list(self.values)})"
+
+
+def freeze(values: dict[str, Any]) -> int:
+    """Replace each array by a read-only copy, which all receivers share. Returns the bytes on the wire."""
+    size_bytes = 0
+    for name, value in values.items():
+        if isinstance(value, np.ndarray | list | tuple):
+            value = values[name] = np.array(value)
+            if value.dtype.hasobject:
+                raise _unsendable(name, value.flat[0])
+            value.setflags(write=False)
+            size_bytes += value.nbytes
+        elif isinstance(value, int | float | np.number | np.bool_):
+            size_bytes += _NUMBER_BYTES
+        elif isinstance(value, str | bytes):
+            size_bytes += len(value.encode() if isinstance(value, str) else value)
+        else:
+            raise _unsendable(name, value)
+    return size_bytes
+
+
+def _unsendable(name: str, value: object) -> AlgorithmError:
+    hint = " Send each entry under a name of its own." if isinstance(value, Mapping) else ""
+    return AlgorithmError(f"a message holds arrays, numbers and text, but {name!r} is a {type(value).__name__}.{hint}")

@@ -1,0 +1,227 @@
+"""A node's life: the SimPy process that drives an algorithm's generator through rounds, pauses and crashes."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import simpy
+
+from desim.arrays import Array
+from desim.engine.algorithm import Program
+from desim.engine.client import Client, Request
+from desim.engine.codec import Codec
+from desim.engine.mailbox import Mailbox
+from desim.engine.message import EXCHANGES_PER_ROUND, Message, freeze
+from desim.engine.sampling import Probe, Sampler
+from desim.errors import AlgorithmError
+from desim.network.graph import Neighbourhood, RoundGraph
+from desim.privacy.release import Release
+from desim.seeds import stream, uniforms
+
+if TYPE_CHECKING:
+    from desim.engine.simulation import Simulation
+
+MAX_ACTIONS_PER_ROUND = 100_000
+_ACTIONS_PER_CLIENT = 10  # A leader hears from and answers every client.
+
+
+class Node:
+    graph: RoundGraph
+    neighbourhood: Neighbourhood
+
+    def __init__(
+        self, simulation: "Simulation", id: int, body: Callable[[Client], Program], probe: Probe | None
+    ) -> None:
+        self.simulation, self.clock, self.setup = simulation, simulation.clock, simulation.setup
+        setup, self.id, self._body, self._probe = simulation.setup, id, body, probe
+        self.is_server = id == setup.network.clients
+        self.records = 0 if self.is_server else int(setup.objective.records[id])
+        self.sampler = Sampler(id, self.records, setup.seed, probe)
+        self.compute_draw = uniforms(setup.seed, "compute", id)
+        self.slot_s = setup.round_s
+        self.model = setup.objective.initial_model  # The last one reported, which survives a crash.
+        self.slowdowns: list[float] = []
+        self.down = 0  # How many faults hold it down.
+        self.paused_s = 0.0
+        self.finished = False
+        self.round = 1
+        self.counts_rounds = False  # Whether the algorithm iterates over rounds, rather than ending each by a report.
+        self.mailbox = Mailbox(self)
+        self.codec: Codec | None = None
+        self.last_sent: Message | None = None
+        self.program: Program | None = None
+        self.actions = self.broadcasts = self.sending_exchange = self.gathers = 0
+        self._max_actions = MAX_ACTIONS_PER_ROUND + _ACTIONS_PER_CLIENT * setup.network.clients
+        self._client = Client(self)
+        self._process: Program | None = None
+        self._back: simpy.Event | None = None
+        self._down_since_s = self._slot_start_s = 0.0
+        self._reported_s: float | None = None
+        self._resume_round = 1
+        self._out_of_rounds = False
+
+    def start(self) -> None:
+        setup = self.setup
+        if setup.algorithm.compression is not None:
+            rng = stream(setup.seed, "compression", self.id)
+            self.codec = Codec(setup.algorithm.compression, setup.objective.initial_model, rng)
+        self._process = self._live()
+        self.clock.process(self._process)
+
+    def _live(self) -> Program:
+        simulation, setup = self.simulation, self.setup
+        try:
+            yield from self.recovery()
+            if self._resume_round <= setup.rounds:
+                self.begin_round(self._resume_round)
+                yield from self._drive()
+        except Exception as error:
+            simulation.fail(self, error)
+        else:
+            simulation.log.add(self.clock.now, "finish", self.round, self.id)
+            self.retire()
+            simulation.open_round(setup.rounds + 1)
+            simulation.end_if_done()
+
+    def _drive(self) -> Program:
+        watchdog, clock = self.simulation.watchdog, self.clock
+        watchdog.running = self
+        program = self.program = self._body(self._client)
+        if not inspect.isgenerator(program):
+            raise AlgorithmError("run must be a generator: it needs a yield, such as `g = yield client.gradient(x)`")
+        answer = None
+        while True:
+            watchdog.running, watchdog.resumptions = self, watchdog.resumptions + 1
+            try:
+                request = program.send(answer)
+            except StopIteration:
+                return
+            finally:
+                watchdog.running = None
+            if self._out_of_rounds:
+                return
+            if not isinstance(request, Request):
+                raise AlgorithmError(
+                    f"it yielded {type(request).__name__}. Yield only what takes time: client.gather(), receive(), "
+                    "gradient(), private_gradient(), train(), private_train() or sleep()"
+                )
+            self.count_action()
+            if clock.now < self._slot_start_s:
+                yield clock.until(self._slot_start_s)
+                yield from self.recovery()
+            answer = yield from request.steps
+
+    def count_action(self) -> None:
+        self.actions += 1
+        if self.actions > self._max_actions:
+            raise AlgorithmError(f"it loops without ending its round: over {self._max_actions:,} requests and sends")
+
+    def sleep(self, duration_s: float) -> Program:
+        yield self.clock.until(self.clock.now + duration_s)
+        yield from self.recovery()
+
+    def recovery(self) -> Program:
+        while self.down:
+            self._back = simpy.Event(self.clock)
+            yield self._back
+
+    def begin_round(self, round: int) -> None:
+        self.commit_report()
+        self.round, self.last_sent = round, None
+        self.actions = self.broadcasts = self.sending_exchange = self.gathers = 0
+        graph = self.setup.graphs.at(round, self.clock.now)
+        if graph is not getattr(self, "graph", None):
+            self.graph, self.neighbourhood = graph, graph.neighbourhood(self.id)
+        if self.slot_s is not None:
+            self._slot_start_s = (round - 1) * self.slot_s
+        if round > self.simulation.latest_round:
+            self.simulation.open_round(round)
+
+    def next_round(self) -> bool:
+        """Move on, past any rounds that went by while the node was down. False after the last."""
+        following = max(self.round + 1, self._resume_round)
+        if following <= self.setup.rounds:
+            self.begin_round(following)
+        return following <= self.setup.rounds
+
+    def report(self, model: Array) -> None:
+        self.count_action()
+        if not self._out_of_rounds:
+            self.model, self._reported_s = model, self.clock.now
+            if not self.counts_rounds:
+                self._out_of_rounds = not self.next_round()
+
+    def commit_report(self) -> None:
+        """Only a round's last report is measured."""
+        if self._reported_s is not None and not self.is_server:
+            time_s, self._reported_s = self._reported_s, None
+            self.simulation.measure(self.id, self.round, time_s, self.model)
+
+    def seal(self, values: dict[str, Any]) -> Message:
+        self.count_action()
+        size_bytes = freeze(values)
+        stamp = self.round * EXCHANGES_PER_ROUND + self.sending_exchange
+        self.last_sent = Message(self.id, self.round, stamp, values, size_bytes)
+        if self._probe is not None:
+            self._probe.sent.append(self.last_sent)
+        return self.last_sent
+
+    def send(self, receivers: list[int], message: Message) -> None:
+        if self.codec is None:
+            self.simulation.transport.send(self.id, receivers, message)
+        else:
+            for dst in receivers:
+                self.simulation.transport.send(self.id, [dst], self.codec.encode(message, dst))
+
+    def accept(self, message: Message) -> None:
+        if not self.finished:
+            self.mailbox.put(message if self.codec is None else self.codec.decode(message))
+
+    def record_release(self, release: Release, count: int) -> None:
+        self.simulation.ledger.releases[self.id][release] += count
+        self.simulation.log.add_release(self.clock.now, self.round, self.id, release, count)
+
+    def go_down(self, *, keeps_state: bool, for_good: bool) -> None:
+        if not self.down:
+            self._down_since_s = self.clock.now
+            self.simulation.transport.drop_unsent(self.id)
+            self.simulation.running -= not self.finished
+            self.simulation.evaluator.set_away(self.id, True)
+        self.down += 1
+        if for_good:
+            self.retire()
+        elif not keeps_state:
+            self._stop()
+
+    def come_up(self) -> None:
+        self.down -= 1
+        if self.down or self.finished:
+            return
+        self.paused_s += self.clock.now - self._down_since_s
+        self.simulation.running += 1
+        self.simulation.evaluator.set_away(self.id, False)
+        self._resume_round = max(self._resume_round, self.simulation.round_to_rejoin(self))
+        if self._process is None:
+            self.start()
+        elif self._back is not None:
+            self._back, back = None, self._back
+            back.succeed()
+
+    def _stop(self) -> None:
+        """Forget everything volatile. The round that was under way is given up, so none is ever run twice."""
+        self.commit_report()
+        if self.program is not None:
+            self._resume_round = max(self._resume_round, self.round + 1)
+        if self._process is not None and not self._process.gi_running:  # type: ignore[attr-defined]
+            self._process.close()  # SimPy then finds it exhausted, and ends the process.
+        self._process = self.program = self._back = None
+        self.mailbox, self.counts_rounds = Mailbox(self), False
+
+    def retire(self) -> None:
+        if not self.finished:
+            self._stop()
+            self.finished = True
+            self.simulation.unfinished -= 1
+            self.simulation.running -= not self.down
+            self.simulation.end_s = self.clock.now
+            self.simulation.evaluator.set_away(self.id, True)

@@ -1,0 +1,65 @@
+"""One client's random choices of records and noise."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from desim.arrays import Array
+from desim.engine.message import Message
+from desim.problems.base import Batch
+from desim.seeds import stream
+
+_NO_ROWS = np.arange(0)
+
+
+@dataclass
+class Probe:
+    """An audit's hold on one client: a seed of its own, a record to leave out, and a tap on what it sends."""
+
+    client: int
+    seed: int
+    absent_row: int | None = None
+    noise_scale: float = 1.0  # Below 1 it breaks the mechanism, as a control.
+    sent: list[Message] = field(default_factory=list)
+
+
+class Sampler:
+    def __init__(self, client: int, records: int, seed: int, probe: Probe | None) -> None:
+        self._client, self._records = client, records
+        self.seed = seed if probe is None else probe.seed
+        self.absent_row = None if probe is None else probe.absent_row
+        self.noise_scale = 1.0 if probe is None else probe.noise_scale
+        self._all_rows = np.arange(records)
+        self._unused = _NO_ROWS
+        self._draws = 0
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return stream(self.seed, "batch", self._client)
+
+    @cached_property
+    def noise_rng(self) -> np.random.Generator:
+        return stream(self.seed, "noise", self._client)
+
+    def _batch(self, round: int, rows: Array) -> Batch:
+        self._draws += 1
+        if self.absent_row is not None:
+            rows = rows[rows != self.absent_row]
+        return Batch(self._client, round, rows, self._draws - 1)
+
+    def minibatch(self, round: int, size: int) -> Batch:
+        """The next of a shuffled pass. A remainder too small for a batch waits for its luck in the next pass."""
+        if size >= self._records:
+            return self._batch(round, self._all_rows)
+        if len(self._unused) < size:
+            self._unused = self._rng.permutation(self._records)
+        rows, self._unused = self._unused[:size], self._unused[size:]
+        return self._batch(round, rows)
+
+    def poisson(self, round: int, rate: float) -> Batch:
+        """Each record on its own with probability `rate`, which is what amplification by sampling assumes."""
+        if rate >= 1:
+            return self._batch(round, self._all_rows)
+        size = self._rng.binomial(self._records, rate)
+        return self._batch(round, self._rng.choice(self._records, size, replace=False))

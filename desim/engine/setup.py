@@ -1,0 +1,33 @@
+"""Everything that one algorithm's simulation depends on, with all defaults resolved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from desim.distributions import Distribution
+from desim.engine.algorithm import Algorithm
+from desim.engine.evaluation import EvaluationPlan
+from desim.engine.graphs import Graphs
+from desim.network.network import Network
+from desim.problems.base import Objective
+
+
+@dataclass(frozen=True)
+class Setup:
+    label: str
+    algorithm: Algorithm
+    network: Network
+    graphs: Graphs
+    objective: Objective
+    seed: int
+    rounds: int
+    compute_s: Sequence[Distribution]  # One a client.
+    patience_s: float  # On a timetable, the length of a slot.
+    round_s: float | None
+    horizon_rounds: int
+    evaluation: EvaluationPlan
+    stop_s: float | None
+    stop_accuracy: float | None
+
+    @property
+    def has_server(self) -> bool:
+        return hasattr(self.algorithm, "serve")

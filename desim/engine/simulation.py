@@ -1,0 +1,183 @@
+"""One algorithm's run, from the first event to the last."""
+
+import statistics
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from simpy.core import EmptySchedule
+
+from desim import blame
+from desim.arrays import Array
+from desim.engine.clock import DEADLINE, Clock
+from desim.engine.compute import Computer
+from desim.engine.elections import Elections
+from desim.engine.evaluation import Diverged
+from desim.engine.evaluator import Evaluator
+from desim.engine.faults import Faults
+from desim.engine.mailbox import Mailbox
+from desim.engine.node import Node
+from desim.engine.relay import Relays
+from desim.engine.sampling import Probe
+from desim.engine.setup import Setup
+from desim.engine.transport import Transport
+from desim.engine.watchdog import Watchdog
+from desim.errors import AlgorithmError
+from desim.privacy.ledger import Ledger
+from desim.trace.events import EventLog
+
+
+class Outcome(NamedTuple):
+    summary: dict[str, Any]
+    models: Array
+
+
+class Simulation:
+    """`sink` takes a table's name and a part of it; without one, nothing is kept."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        sink: Callable[[str, pa.Table], None] | None = None,
+        on_round: Callable[[int], None] | None = None,
+        probe: Probe | None = None,
+    ) -> None:
+        self.setup, self._on_round, algorithm = setup, on_round, setup.algorithm
+        self.clock = Clock(0.0)
+        self.log = EventLog(setup.label, sink and partial(sink, "events"))
+        self.ledger = Ledger(algorithm.delta, algorithm.adjacency)
+        self.watchdog = Watchdog(algorithm.cpu_limit_s)
+        metrics_sink = sink and partial(sink, "metrics")
+        self.evaluator = Evaluator(setup, self.ledger, metrics_sink, partial(self._stop, "accuracy"))
+        bodies = [algorithm.run] * setup.network.clients + ([getattr(algorithm, "serve")] if setup.has_server else [])  # noqa: B009
+        self.nodes = [
+            Node(self, id, body, probe if probe and probe.client == id else None) for id, body in enumerate(bodies)
+        ]
+        self.faults = Faults(self)
+        self.transport = Transport(self)
+        self.relays, self.elections, self.computer = Relays(self), Elections(self), Computer(self)
+        self.unfinished = self.running = len(self.nodes)  # Running nodes are unfinished and up.
+        self.latest_round = 1
+        self.idle: dict[Mailbox, None] = {}  # Those that wait for the next round, in a fixed order.
+        self.gathers = False
+        self.end_s = 0.0
+        self._stopped_by: str | None = None
+        self._failure: BaseException | None = None
+
+    def run(self) -> Outcome:
+        self.faults.start()
+        for node in self.nodes:
+            node.start()
+        if self.setup.stop_s is not None:
+            self.clock.call_at(self.setup.stop_s, DEADLINE + 1, self._stop, "time")
+        try:
+            with self.watchdog.watching(), np.errstate(all="ignore"):  # Overflow is reported as divergence.
+                self._play()
+                self.transport.drop_all()
+                if self._failure is not None:
+                    raise self._failure
+                return self._outcome()
+        finally:
+            self.transport.drop_all()
+            self.log.flush()
+            self.evaluator.flush()
+
+    def _play(self) -> None:
+        step = self.clock.step
+        try:
+            while self._stopped_by is None:
+                step()
+        except EmptySchedule:
+            self.fail_if_stalled()
+
+    def _outcome(self) -> Outcome:
+        clients = self.nodes[: self.setup.network.clients]
+        models = np.array([node.model for node in clients])
+        if self._stopped_by != "divergence":
+            for node in clients:
+                node.commit_report()
+        try:
+            self.evaluator.finish(models)
+        except Diverged:
+            self._stopped_by = "divergence"
+        self.log.flush()
+        diverged = self._stopped_by == "divergence"
+        summary = {
+            "algorithm": self.setup.label,
+            "status": "diverged" if diverged else "complete",
+            "stopped_by": self._stopped_by,
+            "rounds": max(self.evaluator.last_round),
+            "time_s": self.end_s,
+            **({} if diverged else self.evaluator.means()),
+            **self.log.totals,
+            **self.ledger.summary(range(len(clients))),
+        }
+        return Outcome(summary, models)
+
+    def measure(self, client: int, round: int, time_s: float, model: Array) -> None:
+        """Runs inside the algorithm's own call, but is neither its time nor its fault."""
+        running, self.watchdog.running = self.watchdog.running, None
+        try:
+            self.evaluator.add(client, round, time_s, model)
+        except Diverged:
+            self._stop("divergence")
+        self.watchdog.running = running
+        self.watchdog.resumptions += 1
+
+    def open_round(self, round: int) -> None:
+        if round > self.latest_round:
+            self.latest_round = round
+            for mailbox in self.idle:
+                mailbox.wake()
+            self.idle.clear()
+            if self._on_round is not None:
+                self._on_round(round - 1)
+
+    def round_to_rejoin(self, node: Node) -> int:
+        """The timetable's round, or else the one that most other nodes have reached."""
+        if node.slot_s is not None:
+            return int(self.clock.now / node.slot_s + 1e-9) + 1
+        others = [other for other in self.nodes if other is not node and not other.down]
+        return statistics.median_low([other.round + other.finished for other in others] or [1])
+
+    def _stop(self, cause: str) -> None:
+        if self._stopped_by is None or cause == "divergence":
+            self.end_s = self.clock.now if self.unfinished else self.end_s
+            self._stopped_by = cause if self.unfinished or cause == "divergence" else "rounds"
+
+    def end_if_done(self) -> None:
+        """The run ends once the last message is in. It does not wait for nodes that are down when the rest finish."""
+        if self.running:
+            return
+        if self.latest_round > self.setup.rounds and self.unfinished:
+            for node in self.nodes:
+                node.retire()
+        if not self.unfinished and not self.transport.in_flight and not self.relays.unacknowledged:
+            self._stop("rounds")
+
+    def fail_if_stalled(self) -> None:
+        """Faults can keep the clock going for ever, so an empty schedule is not the only sign."""
+        if self.transport.in_flight or self.relays.unacknowledged or not self.unfinished or self._stopped_by:
+            return
+        waiting = (node for node in self.nodes if not node.finished)
+        if all(node.mailbox.waits_forever for node in waiting):
+            node = next(node for node in self.nodes if not node.finished)
+            advice = "Give gather() or receive() a finite patience_s"
+            self.fail(node, AlgorithmError(f"it waits forever for a message that nobody will send. {advice}"))
+
+    def fail(self, node: Node, error: Exception) -> None:
+        if isinstance(error, Diverged | OverflowError):
+            return self._stop("divergence")
+        self._stop("failure")
+        if isinstance(error, OSError) and not blame.raised_by_user(error):
+            self._failure = error  # The disk's fault, met while the algorithm's call wrote the trace.
+            return
+        who = "the server" if node.is_server else f"client {node.id}"
+        forgot_yield = "Request" in str(error) and " (is a `yield` missing before a call on the client?)"
+        self._failure = AlgorithmError(
+            f"algorithm {self.setup.label!r} failed at {who} in round {node.round}{forgot_yield or ''}: "
+            f"{blame.describe(error, node.program)}"
+        )
+        self._failure.__cause__ = error

@@ -1,0 +1,54 @@
+"""Stops an algorithm that computes forever between two yields, which no count of events can notice."""
+
+import ctypes
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from desim.errors import AlgorithmError
+
+_LOOKS_PER_LIMIT = 20
+
+
+class Spinning(AlgorithmError):
+    def __str__(self) -> str:
+        return "it loops without yielding, so simulated time stands still. If it is only slow, raise its cpu_limit_s"
+
+
+class Watchdog:
+    """Counts processor time, so a debugger's prompt or a busy machine does not set it off."""
+
+    def __init__(self, limit_s: float) -> None:
+        self.running: object = None  # The node whose algorithm has control, if any.
+        self.resumptions = 0
+        self._limit_s = limit_s
+
+    @contextmanager
+    def excused(self) -> Iterator[None]:
+        """For the engine's own slow work, when an algorithm's call sets it off."""
+        running, self.running = self.running, None
+        try:
+            yield
+        finally:
+            self.running, self.resumptions = running, self.resumptions + 1
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        done = threading.Event()
+        thread = threading.Thread(target=self._watch, args=(threading.get_ident(), done), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _watch(self, watched_thread: int, done: threading.Event) -> None:
+        seen, since_s = -1, 0.0
+        while not done.wait(min(self._limit_s / _LOOKS_PER_LIMIT, 1.0)):
+            if self.running is None or self.resumptions != seen:
+                seen, since_s = self.resumptions, time.process_time()
+            elif time.process_time() - since_s > self._limit_s:
+                seen = -1
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(watched_thread), ctypes.py_object(Spinning))

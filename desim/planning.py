@@ -1,0 +1,135 @@
+"""From a scenario and a seed to the engine's setups, with all that can be refused or warned of before a run."""
+
+import math
+from collections.abc import Iterable
+from functools import cache
+
+from desim import checks
+from desim.distributions import as_distribution
+from desim.engine import evaluation
+from desim.engine.algorithm import Algorithm
+from desim.engine.evaluation import EvaluationPlan
+from desim.engine.graphs import Graphs
+from desim.engine.setup import Setup
+from desim.errors import SettingError
+from desim.network.network import Network
+from desim.network.topology import TimedTopology
+from desim.scenario import Scenario, compute_times
+
+_MIN_PATIENCE_S = 0.5
+_MODELS_PER_CLIENT = 8  # Its own state, its messages and its neighbours' cached ones.
+_ROUNDS_OF_AN_EARLY_STOP = 1000  # What is budgeted for when `rounds` may be only an upper limit.
+_ROUNDS_INSPECTED = 20
+_RARE_RECURRENCE = 0.5
+
+
+class Plan:
+    """One objective and one set of graphs serve all algorithms. `warnings` pairs a label (or None) with a sentence."""
+
+    def __init__(self, scenario: Scenario, seed: int, only: Iterable[str] | None = None) -> None:
+        self.scenario, self.seed = scenario, checks.count("seed", seed, 0)
+        wanted = [only] if isinstance(only, str) else list(only or scenario.algorithms)
+        for label in wanted:
+            checks.choice("algorithm", label, scenario.algorithms)
+        self.objective = scenario.problem.build(scenario.network.sites, seed)
+        clients, model = scenario.network.clients, self.objective.initial_model
+        checks.fits_in_memory(
+            f"a run of {clients:,} clients with {len(model):,} parameters", clients * model.nbytes * _MODELS_PER_CLIENT
+        )
+        if scenario.stop_accuracy is not None and self.objective.test_scores(model[None])[1] is None:
+            raise SettingError("stop_accuracy needs a classification problem with a test set")
+        self._compute_s = compute_times(scenario)
+        self._comparators, self._graphs = cache(self.objective.comparators), cache(self._new_graphs)
+        self.patience_s, self.round_s = self._pacing(scenario.network, scenario.patience_s, scenario.round_s)
+        self.graphs = self._graphs_of(scenario.network, self.round_s)
+        self.warnings: list[tuple[str | None, str]] = []
+        self.setups = [
+            self._setup(label, algorithm) for label, algorithm in scenario.algorithms.items() if label in wanted
+        ]
+        for setup in self.setups:
+            self._check_assumptions(setup)
+
+    def _new_graphs(self, network: Network, slot_s: float | None) -> Graphs:
+        return Graphs(network.topology, self.seed, slot_s)
+
+    def _graphs_of(self, network: Network, round_s: float | None) -> Graphs:
+        return self._graphs(network, round_s if isinstance(network.topology, TimedTopology) else None)
+
+    def _pacing(self, network: Network, patience_s: float | None, round_s: float | None) -> tuple[float, float | None]:
+        if round_s is None and isinstance(network.topology, TimedTopology):
+            # Without a timetable, a client with nobody in range would race through its rounds alone.
+            round_s = patience_s if patience_s and math.isfinite(patience_s) else network.topology.step_s
+        if round_s is not None:
+            return round_s, round_s
+        return self._default_patience_s(network) if patience_s is None else patience_s, None
+
+    def _default_patience_s(self, network: Network) -> float:
+        """Twice what a slow message of two models takes behind the busiest line's others, plus a slow gradient."""
+        bits = 2 * 8 * self.objective.initial_model.nbytes
+        links = [link for settings in (network.link, *network.links.values()) for link in settings.all_links()]
+        trip_s = max(
+            as_distribution("latency_s", link.latency_s).quantile(0.99) + bits / link.bandwidth_bps for link in links
+        )
+        queue_s = network.clients * bits / min(*network.uplink_bps, *network.downlink_bps)
+        compute_s = max(distribution.quantile(0.99) for distribution in self._compute_s)
+        return max(_MIN_PATIENCE_S, 2 * (trip_s + queue_s) + compute_s)
+
+    def _setup(self, label: str, algorithm: Algorithm) -> Setup:
+        scenario, network = self.scenario, algorithm.network or self.scenario.network
+        paced_by = scenario if algorithm.patience_s is None and algorithm.round_s is None else algorithm
+        patience_s, round_s = self._pacing(network, paced_by.patience_s, paced_by.round_s)
+        rounds = algorithm.rounds or scenario.rounds
+        stops_early = scenario.stop_s is not None or scenario.stop_accuracy is not None
+        budgeted_rounds = min(rounds, _ROUNDS_OF_AN_EARLY_STOP) if stops_early else rounds
+        every, sample = evaluation.plan(scenario.evaluation, self.objective, budgeted_rounds, self.seed)
+        if algorithm.needs_bounded_set and math.isinf(self.objective.constraint.diameter):
+            raise SettingError(
+                f"algorithm {label!r} takes Frank–Wolfe steps, which need a bounded feasible set: "
+                "give the problem a constraint, such as ds.L2Ball(10)"
+            )
+        has_server = hasattr(algorithm, "serve")
+        return Setup(
+            label=label,
+            algorithm=algorithm,
+            network=network,
+            graphs=Graphs.around_server(network.clients) if has_server else self._graphs_of(network, round_s),
+            objective=self.objective,
+            seed=self.seed,
+            rounds=rounds,
+            compute_s=self._compute_s,
+            patience_s=patience_s,
+            round_s=round_s,
+            horizon_rounds=scenario.horizon_rounds,
+            evaluation=EvaluationPlan(every, sample, self._comparators(rounds) if every == 1 else None),
+            stop_s=scenario.stop_s,
+            stop_accuracy=scenario.stop_accuracy,
+        )
+
+    def _warn(self, label: str | None, sentence: str) -> None:
+        if (label, sentence) not in self.warnings:
+            self.warnings.append((label, sentence))
+
+    def _check_assumptions(self, setup: Setup) -> None:
+        algorithm, graphs = setup.algorithm, setup.graphs
+        if self.objective.convex and setup.evaluation.every == 1 and setup.evaluation.comparators is None:
+            self._warn(None, "Regret is not measured: the best model could not be certified.")
+        if setup.has_server:
+            return
+        if (groups := graphs.groups(setup.rounds)) > 1:
+            self._warn(
+                None if algorithm.network is None else setup.label,
+                f"The graphs never connect the clients: they form {groups} groups that cannot all reach each other.",
+            )
+        inspected = map(graphs.numbered, graphs.distinct(min(setup.rounds, _ROUNDS_INSPECTED)))
+        if algorithm.needs_doubly_stochastic and not all(graph.doubly_stochastic for graph in inspected):
+            self._warn(
+                setup.label,
+                "It assumes doubly stochastic weights, which these one-way links do not give, so it will favour "
+                "some clients. Use two-way links, or ds.PushPull, ds.GradientPush or ds.RobustDPDOPFO.",
+            )
+        if algorithm.needs_recurring_links and (share := graphs.recurrence()) < _RARE_RECURRENCE:
+            self._warn(
+                setup.label,
+                f"It repairs a loss when the link is next used, but links rarely recur here ({share:.0%} within 20 "
+                "rounds). Use a fixed graph, or random_directed(..., period=4).",
+            )

@@ -1,0 +1,173 @@
+"""Runs a scenario into a folder."""
+
+import gc
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from desim import blame, manifest
+from desim.engine.setup import Setup
+from desim.engine.simulation import Simulation
+from desim.errors import FileError, SettingError, warn
+from desim.planning import Plan
+from desim.scenario import Scenario
+from desim.scenario_file import ScenarioFile, ScenarioFunction
+from desim.trace.schema import SUMMARY
+from desim.trace.writer import RunWriter, check_vacant
+from desim.views.run import Run
+
+Source = Scenario | Callable[..., Scenario] | ScenarioFile | str | Path
+
+
+def run(
+    scenario: Source,
+    out: str | Path | None = None,
+    seed: int = 0,
+    *,
+    knobs: Mapping[str, Any] | None = None,
+    only: Iterable[str] | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+    overview: bool = True,
+) -> Run:
+    """Run every algorithm of a scenario, or `only` some labels, and write the run folder `out`.
+
+    `scenario` is a Scenario, or a function, file or bundled name to call with `knobs`. Without `out`, the folder is a
+    temporary one that lives as long as the Run, and gets no `overview` picture.
+    """
+    if out is not None:
+        check_vacant(Path(out), overwrite=overwrite)
+    origin = _origin(scenario)
+    if origin is None and knobs:
+        raise SettingError("knobs need a scenario function or file, but this Scenario is already built")
+    with one_blas_thread():
+        built = scenario if isinstance(scenario, Scenario) else origin and origin.build(knobs, seed)
+        assert isinstance(built, Scenario)
+        with blame.shortened():
+            plan = Plan(built, seed, only)
+            info = manifest.manifest(plan, origin, knobs)
+        for text in info["warnings"]:
+            warn(text)
+        folder = Path(tempfile.mkdtemp(prefix="desim-")) if out is None else Path(out)
+        try:
+            source = origin.source if isinstance(origin, ScenarioFile) else None
+            _Recording(plan, info, folder).record(source, overwrite=overwrite, progress=progress)
+        except BaseException:
+            if out is None:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+    result = Run(folder)
+    if out is None:
+        weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
+    elif overview:
+        from desim.views.overview import save_overview
+
+        save_overview(result)
+    return result
+
+
+def _origin(scenario: Source) -> ScenarioFunction | None:
+    if isinstance(scenario, Scenario):
+        return None
+    if isinstance(scenario, ScenarioFile):
+        return scenario
+    if isinstance(scenario, str | Path):
+        return ScenarioFile.find(scenario)
+    if callable(scenario):
+        return ScenarioFunction(scenario)
+    raise SettingError(f"run takes a ds.Scenario, a function or a file's path, not {type(scenario).__name__}")
+
+
+def one_blas_thread() -> threadpool_limits:
+    """Sums then round alike on any number of cores, and small products are faster too."""
+    return threadpool_limits(1, user_api="blas")
+
+
+class _Recording:
+    def __init__(self, plan: Plan, info: dict[str, Any], folder: Path) -> None:
+        self._plan, self._info, self._folder = plan, info, folder
+        self._summary: list[dict[str, Any]] = []
+        self._graphs_written = 0
+
+    def record(self, source: str | None, *, overwrite: bool, progress: bool) -> None:
+        try:
+            with self._held(overwrite) as writer, _progress_bars(progress) as add_bar:
+                writer.begin(self._info, source)
+                for name, table in manifest.client_tables(self._plan).items():
+                    writer.write_table(name, table)
+                for setup, entry in zip(self._plan.setups, self._info["algorithms"], strict=True):
+                    self._simulate(writer, setup, entry, add_bar(setup))
+        except OSError as error:
+            raise FileError(f"cannot write to {self._folder}: {error.strerror or error}") from error
+
+    @contextmanager
+    def _held(self, overwrite: bool) -> Iterator[RunWriter]:
+        writer = RunWriter(self._folder, overwrite=overwrite)
+        try:
+            yield writer
+            writer.fill_empty_tables()
+            writer.write_manifest(self._info | {"status": "complete"})
+        except BaseException as error:
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            with suppress(OSError):  # On a full disk the status stays "running", which is unfinished too.
+                writer.write_manifest(self._info | {"status": status, "error": str(error) or type(error).__name__})
+                writer.fill_empty_tables()
+            raise
+        finally:
+            writer.close()
+
+    def _simulate(self, writer: RunWriter, setup: Setup, entry: dict[str, Any], on_round: Any) -> None:
+        with _rare_collections():
+            simulation = Simulation(setup, writer.append, on_round)
+            summary, models = simulation.run()
+        entry["gathers"] = simulation.gathers
+        if not summary["rounds"] and summary["status"] == "complete":
+            entry["notes"].append("No client reported a model, so nothing was measured: see client.report(x).")
+            warn(f"{setup.label}: {entry['notes'][-1]}")
+        if entry["network"] is None:
+            parts = manifest.graph_parts(self._plan.graphs, None, self._graphs_written + 1)
+            self._graphs_written = self._plan.graphs.highest
+        else:
+            parts = manifest.graph_parts(setup.graphs, setup.label, 1)
+        for part in parts:
+            writer.append("graphs", part)
+        writer.write_models(entry["position"], models)
+        self._summary.append(summary)
+        writer.write_table("summary", pa.Table.from_pylist(self._summary, schema=SUMMARY))
+        writer.write_manifest(self._info)
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Messages are freed by reference counts. Frequent searches for cycles among them find none, and cost a third."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def _progress_bars(shown: bool) -> Iterator[Callable[[Setup], Callable[[int], None] | None]]:
+    if not shown:
+        yield lambda setup: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bars:
+
+        def add_bar(setup: Setup) -> Callable[[int], None]:
+            task = bars.add_task(escape(setup.label), total=setup.rounds)
+            return lambda done: bars.update(task, completed=done)
+
+        yield add_bar

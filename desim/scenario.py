@@ -1,0 +1,69 @@
+"""What a run compares, and under which conditions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+import numpy as np
+
+from desim import checks
+from desim.distributions import Distribution, Quantity, as_distribution
+from desim.engine.algorithm import Algorithm, check_pacing
+from desim.engine.evaluation import Evaluation
+from desim.errors import SettingError
+from desim.network.network import Network
+from desim.problems.base import Problem
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Each of `algorithms`, by label, runs on its own copy of the same network and problem.
+
+    `compute_s` is the simulated time of one minibatch gradient, for all clients or as a list with one each. A client
+    waits up to `patience_s` for its neighbours, by default enough for slow messages; `round_s` sets a fixed timetable
+    instead. A run ends after `rounds`, at `stop_s`, or when the mean accuracy reaches `stop_accuracy`. A message more
+    than `horizon_rounds` ahead of a client that gathers is dropped.
+    """
+
+    network: Network
+    problem: Problem
+    algorithms: Mapping[str, Algorithm]
+    rounds: int = 100
+    _: KW_ONLY
+    compute_s: Quantity | Sequence[Quantity] = 0.05
+    patience_s: float | None = None
+    round_s: float | None = None
+    evaluation: Evaluation = field(default_factory=Evaluation)
+    stop_s: float | None = None
+    stop_accuracy: float | None = None
+    horizon_rounds: int = 64
+
+    def __post_init__(self) -> None:
+        checks.instance("network", self.network, Network, "a ds.Network, such as ds.Network(ds.ring(8))")
+        checks.instance("problem", self.problem, Problem, "a problem, such as ds.Logistic(ds.digits())")
+        checks.instance("evaluation", self.evaluation, Evaluation, "a ds.Evaluation")
+        checks.instance("algorithms", self.algorithms, Mapping, 'a dict by label, such as {"dgd": ds.DGD()}')
+        if not self.algorithms:
+            raise SettingError("algorithms is empty")
+        for label, algorithm in self.algorithms.items():
+            if not isinstance(label, str) or not label.strip():
+                raise SettingError(f"an algorithm's label must be some text, not {label!r}")
+            checks.instance(f"algorithm {label!r}", algorithm, Algorithm, "an instance of ds.Algorithm")
+            if algorithm.network is not None and algorithm.network.sites != self.network.sites:
+                raise SettingError(f"the network of algorithm {label!r} must have the scenario's clients")
+        checks.count("rounds", self.rounds)
+        checks.count("horizon_rounds", self.horizon_rounds)
+        check_pacing(self.patience_s, self.round_s)
+        compute_times(self)
+        if self.stop_s is not None:
+            checks.positive("stop_s", self.stop_s)
+        if self.stop_accuracy is not None:
+            checks.fraction("stop_accuracy", self.stop_accuracy)
+
+
+def compute_times(scenario: Scenario) -> list[Distribution]:
+    given, clients = scenario.compute_s, scenario.network.clients
+    if isinstance(given, str) or not isinstance(given, Sequence | np.ndarray):
+        return [as_distribution("compute_s", given)] * clients
+    if len(given) != clients:
+        raise SettingError(f"compute_s has {len(given)} values for {clients} clients")
+    return [as_distribution("compute_s", each) for each in given]
