@@ -12,6 +12,8 @@ from .algorithms.push_pull import PushPull as PushPull
 from .algorithms.robust_dpdopfo import RobustDPDOPFO as RobustDPDOPFO
 from .algorithms.rotating import RotatingDPFedAvg as RotatingDPFedAvg
 from .algorithms.swarm import Swarm as Swarm
+from .audit.ledger import privacy_ledger as privacy_ledger
+from .audit.membership import membership_test as membership_test
 from .compression import Quantise as Quantise
 from .compression import RandomK as RandomK
 from .compression import TopK as TopK

@@ -46,7 +46,7 @@ def manifest(plan: Plan, origin: ScenarioFunction | None, knobs: Mapping[str, An
         "network": _network(plan.graphs, scenario.rounds),
         "problem": {name: _plain(value) for name, value in problem.items()},
         "warnings": warning_texts(plan),
-        "versions": _versions(),
+        "versions": versions(),
         "torch_threads": torch and torch.get_num_threads(),
     }
 
@@ -56,7 +56,7 @@ def warning_texts(plan: Plan) -> list[str]:
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 

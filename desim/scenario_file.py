@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from desim import blame, checks
 from desim.errors import FileError, SettingError
+from desim.knobs import parse_knob
 
 if TYPE_CHECKING:
     from desim.scenario import Scenario
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 _PACKAGE = Path(__file__).parent
 # A wheel carries the scenarios inside the package, and a checkout beside it.
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "scenarios"
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
 def bundled_names() -> list[str]:
@@ -57,7 +57,7 @@ class ScenarioFunction:
         """Knobs from the command line, typed by their annotations or else by their defaults."""
         for name in texts:
             self._check_name(name)
-        return {name: _parse(self._parameters[name], text) for name, text in texts.items()}
+        return {name: parse_knob(self._parameters[name], text) for name, text in texts.items()}
 
     def resolve(self, knobs: Mapping[str, Any] | None) -> dict[str, Any]:
         for name in knobs or ():
@@ -154,36 +154,3 @@ class ScenarioFile(ScenarioFunction):
                 ]
                 return [f"{name.arg}={ast.unparse(value)}" for name, value in pairs if value and name.arg != "seed"]
         return []
-
-
-def _parse(parameter: inspect.Parameter, text: str) -> Any:
-    annotation, default = parameter.annotation, parameter.default
-    if annotation is parameter.empty:
-        # Without an annotation, a default of 0 or 1 does not show that 0.5 would be wrong.
-        kinds = {"int", "float"} if type(default) is int else {type(default).__name__}
-    else:
-        written = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", None)
-        names = (
-            [getattr(kind, "__name__", "") for kind in typing.get_args(annotation)]
-            if written in (None, "Optional", "Union")
-            else []
-        )
-        kinds = {name.strip() for name in names or str(written).split("|")}
-    if text.lower() == "none" and (kinds & {"None", "NoneType"} or default is None):
-        return None
-    readers: dict[str, Callable[[str], Any]] = {
-        "bool": lambda word: _TRUTH[word.lower()], "int": int, "float": float, "str": str, "Path": Path, "PosixPath": Path,
-    }  # fmt: skip
-    known = [kind for kind in readers if kind in kinds]
-    for kind in known:
-        try:
-            return readers[kind](text)
-        except (KeyError, ValueError):
-            continue
-    if known:
-        expected = {"bool": "true or false", "int": "a whole number", "float": "a number"}[known[-1]]
-        raise SettingError(f"the knob {parameter.name!r} takes {expected}, not {text!r}")
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text

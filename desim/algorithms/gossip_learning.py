@@ -25,7 +25,7 @@ class GossipLearning(Algorithm):
             g = yield client.gradient(x)
             x = client.constraint.project(x - self.step(t) * g)
             if neighbours := client.out_neighbours:
-                client.send(neighbours[client.rng.integers(len(neighbours))], x=x)
+                client.send(client.rng.choice(neighbours), x=x)
             yield client.sleep(self.rest_s)
             while message := (yield client.receive(patience_s=0)):
                 x = (x + message["x"]) / 2

@@ -12,7 +12,7 @@ def audit(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
     attack: Annotated[bool, typer.Option("--attack", help=_ATTACK_HELP)] = False,
     only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Just this algorithm.")] = None,
-    trials: Annotated[int, typer.Option(metavar="N", help="Runs with the canary, and as many without.")] = 200,
+    trials: Annotated[int, typer.Option(metavar="N", help="Runs with the canary, and as many without.")] = 100,
     rounds: Annotated[int, typer.Option(metavar="N", help="Rounds of the attacked client's messages.")] = 2,
 ) -> None:
     """Print a run's privacy ledger."""

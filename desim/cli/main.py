@@ -48,7 +48,7 @@ def main() -> None:
     def short_format(message: Any, category: type[Warning], *place: Any, **more: Any) -> str:
         return f"warning: {message}\n" if category is DesimWarning else usual_format(message, category, *place, **more)
 
-    warnings.formatwarning = short_format  # type: ignore[assignment]
+    warnings.formatwarning = short_format
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # A terminal without ε must not cost the user the table.
     try:

@@ -108,7 +108,8 @@ class Mailbox:
             )
             if message.stamp == stamp or message.src not in cache or cache[message.src].stamp < message.stamp:
                 cache[message.src] = message
-        messages, weights, missing = {}, {}, []
+        messages, weights = {}, {}
+        missing: list[int] = []
         senders, sender_weights = node.neighbourhood[:2]
         for src, weight in zip(senders, sender_weights, strict=True):
             latest = newest.get(src)

@@ -1,7 +1,6 @@
 """A node's life: the SimPy process that drives an algorithm's generator through rounds, pauses and crashes."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 import simpy
@@ -87,7 +86,7 @@ class Node:
         watchdog, clock = self.simulation.watchdog, self.clock
         watchdog.running = self
         program = self.program = self._body(self._client)
-        if not inspect.isgenerator(program):
+        if not isinstance(program, Generator):
             raise AlgorithmError("run must be a generator: it needs a yield, such as `g = yield client.gradient(x)`")
         answer = None
         while True:
@@ -204,8 +203,8 @@ class Node:
         if self._process is None:
             self.start()
         elif self._back is not None:
-            self._back, back = None, self._back
-            back.succeed()
+            self._back.succeed()
+            self._back = None
 
     def _stop(self) -> None:
         """Forget everything volatile. The round that was under way is given up, so none is ever run twice."""

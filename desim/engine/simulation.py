@@ -50,7 +50,7 @@ class Simulation:
         self.ledger = Ledger(algorithm.delta, algorithm.adjacency)
         self.watchdog = Watchdog(algorithm.cpu_limit_s)
         metrics_sink = sink and partial(sink, "metrics")
-        self.evaluator = Evaluator(setup, self.ledger, metrics_sink, partial(self._stop, "accuracy"))
+        self.evaluator = Evaluator(setup, self.ledger, metrics_sink, partial(self.stop, "accuracy"))
         bodies = [algorithm.run] * setup.network.clients + ([getattr(algorithm, "serve")] if setup.has_server else [])  # noqa: B009
         self.nodes = [
             Node(self, id, body, probe if probe and probe.client == id else None) for id, body in enumerate(bodies)
@@ -71,7 +71,7 @@ class Simulation:
         for node in self.nodes:
             node.start()
         if self.setup.stop_s is not None:
-            self.clock.call_at(self.setup.stop_s, DEADLINE + 1, self._stop, "time")
+            self.clock.call_at(self.setup.stop_s, DEADLINE + 1, self.stop, "time")
         try:
             with self.watchdog.watching(), np.errstate(all="ignore"):  # Overflow is reported as divergence.
                 self._play()
@@ -122,7 +122,7 @@ class Simulation:
         try:
             self.evaluator.add(client, round, time_s, model)
         except Diverged:
-            self._stop("divergence")
+            self.stop("divergence")
         self.watchdog.running = running
         self.watchdog.resumptions += 1
 
@@ -142,7 +142,7 @@ class Simulation:
         others = [other for other in self.nodes if other is not node and not other.down]
         return statistics.median_low([other.round + other.finished for other in others] or [1])
 
-    def _stop(self, cause: str) -> None:
+    def stop(self, cause: str) -> None:
         if self._stopped_by is None or cause == "divergence":
             self.end_s = self.clock.now if self.unfinished else self.end_s
             self._stopped_by = cause if self.unfinished or cause == "divergence" else "rounds"
@@ -155,7 +155,7 @@ class Simulation:
             for node in self.nodes:
                 node.retire()
         if not self.unfinished and not self.transport.in_flight and not self.relays.unacknowledged:
-            self._stop("rounds")
+            self.stop("rounds")
 
     def fail_if_stalled(self) -> None:
         """Faults can keep the clock going for ever, so an empty schedule is not the only sign."""
@@ -169,8 +169,8 @@ class Simulation:
 
     def fail(self, node: Node, error: Exception) -> None:
         if isinstance(error, Diverged | OverflowError):
-            return self._stop("divergence")
-        self._stop("failure")
+            return self.stop("divergence")
+        self.stop("failure")
         if isinstance(error, OSError) and not blame.raised_by_user(error):
             self._failure = error  # The disk's fault, met while the algorithm's call wrote the trace.
             return

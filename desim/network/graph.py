@@ -45,8 +45,8 @@ class RoundGraph:
         self.doubly_stochastic = bool(np.abs(heard - told).max() < 1e-12)
         self._shares = self.weight if self.doubly_stochastic else 1 / (1 + self.out_degrees[self.src])
         self._senders, self._weights = self.src[self._inward], self.weight[self._inward]
-        self._in_starts = memoryview(np.concatenate([[0], np.cumsum(in_degrees)]))
-        self._out_starts = memoryview(np.concatenate([[0], np.cumsum(self.out_degrees)]))
+        self._in_starts = np.concatenate([[0], np.cumsum(in_degrees)]).data
+        self._out_starts = np.concatenate([[0], np.cumsum(self.out_degrees)]).data
 
     def neighbourhood(self, client: int) -> Neighbourhood:
         inward = slice(self._in_starts[client], self._in_starts[client + 1])

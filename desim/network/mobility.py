@@ -63,7 +63,7 @@ class RandomWaypoint(TimedTopology):
             time_s = tick * self.step_s
             src, dst = self.links_at(time_s, seed)
             now = set(zip(src.tolist(), dst.tolist(), strict=True))
-            yield from ((time_s, *link, link in now) for link in sorted(now ^ before))
+            yield from ((time_s, src, dst, (src, dst) in now) for src, dst in sorted(now ^ before))
             yield time_s, 0, 0, False  # Keeps time, so that a reader never waits for a change that may not come.
             before = now
 

@@ -86,6 +86,6 @@ def checked_constraint(constraint: Constraint | None) -> Constraint:
     return Unconstrained() if constraint is None else constraint
 
 
-def clip_factors(norms: Array, clip: float) -> Array:
+def clip_factors(norms: Any, clip: float) -> Array:
     """What shrinks vectors with these norms to at most `clip`. A zero vector is left alone."""
     return clip / np.maximum(norms, clip)

@@ -1,0 +1,1 @@
+"""What a run spent in privacy, and what its messages give away."""
