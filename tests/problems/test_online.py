@@ -8,8 +8,6 @@ import pytest
 
 import desim as ds
 from desim.problems.base import Batch
-from desim.problems.stream import Streamed
-from desim.problems.variation import corollary_step
 
 SITES = ["a", "b", "c"]
 _rng = np.random.default_rng(0)
@@ -23,8 +21,8 @@ CLASSES = ds.Dataset("abc", FEATURES, FEATURES[:, :3].argmax(axis=1), *NO_TEST, 
 PROBLEMS = {
     "drifting": ds.DriftingQuadratic(CENTRES, ds.L1Ball(1), drift=0.2, shifts=[3]),
     "completion": ds.MatrixCompletion(MATRIX, ds.NuclearBall(0.5), entries=4),
-    "regression": Streamed(ds.LeastSquares(REGRESSION, constraint=ds.L1Ball(1)), records=5, shifts=[3]),
-    "softmax": Streamed(ds.Logistic(CLASSES, constraint=ds.L2Ball(2), ridge=0.1), records=5, shifts=[3]),
+    "regression": ds.Streamed(ds.LeastSquares(REGRESSION, constraint=ds.L1Ball(1)), records=5, shifts=[3]),
+    "softmax": ds.Streamed(ds.Logistic(CLASSES, constraint=ds.L2Ball(2), ridge=0.1), records=5, shifts=[3]),
 }
 
 
@@ -106,7 +104,7 @@ def test_estimated_variation_is_marked_and_a_little_low():
 
 
 def test_a_shift_moves_the_optimum_of_a_stream():
-    objective = Streamed(ds.LeastSquares(REGRESSION, intercept=True), shifts=[2, 3]).build(SITES, 0)
+    objective = ds.Streamed(ds.LeastSquares(REGRESSION, intercept=True), shifts=[2, 3]).build(SITES, 0)
     mean_targets = [-gradient(objective, np.zeros(5), round)[:, -1].mean() for round in (2, 3)]
     assert (
         mean_targets[0] < np.quantile(REGRESSION.targets, 0.4) < np.quantile(REGRESSION.targets, 0.6) < mean_targets[1]
@@ -115,9 +113,9 @@ def test_a_shift_moves_the_optimum_of_a_stream():
 
 def test_corollary_step():
     variation = PROBLEMS["drifting"].build(SITES, 0).facts(400)["H_T"]
-    assert corollary_step(PROBLEMS["drifting"], 3, 400, beta=0.5) == pytest.approx(0.025 * (variation + 1) ** 0.5)
-    assert corollary_step(ds.Quadratic(CENTRES), 3, 400) == 0.05
-    assert corollary_step(PROBLEMS["drifting"], SITES, 2, beta=10) == 1
+    assert ds.corollary_step(PROBLEMS["drifting"], 3, 400, beta=0.5) == pytest.approx(0.025 * (variation + 1) ** 0.5)
+    assert ds.corollary_step(ds.Quadratic(CENTRES), 3, 400) == 0.05
+    assert ds.corollary_step(PROBLEMS["drifting"], SITES, 2, beta=10) == 1
 
 
 @pytest.mark.parametrize("dimension", [(), (1,), (2,), (2, 2)])
@@ -130,14 +128,14 @@ def test_drift_works_in_any_dimension(dimension):
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: corollary_step(ds.DriftingQuadratic(CENTRES), 3, 10), "bounded set"),
+        (lambda: ds.corollary_step(ds.DriftingQuadratic(CENTRES), 3, 10), "bounded set"),
         (lambda: ds.DriftingQuadratic(CENTRES).build(["a"], 0), "3 centres for 1"),
         (lambda: ds.DriftingQuadratic(CENTRES, drift=3), "raise orbit"),
         (lambda: ds.DriftingQuadratic(CENTRES, shifts=5), "list of rounds"),
         (lambda: ds.DriftingQuadratic(CENTRES, shifts=[5, 5]), "twice"),
         (lambda: ds.MatrixCompletion([1, 2]), "two axes"),
         (lambda: ds.MatrixCompletion(MATRIX, entries=21), "only 20"),
-        (lambda: Streamed(ds.Quadratic(CENTRES)), "Logistic"),
+        (lambda: ds.Streamed(ds.Quadratic(CENTRES)), "Logistic"),
     ],
 )
 def test_refusals_name_the_cause(attempt, message):

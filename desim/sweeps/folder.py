@@ -1,0 +1,134 @@
+"""A sweep's folder. A run is moved into runs/ only when whole, so what is there is what is finished."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from desim.errors import FileError
+from desim.sweeps.job import Outcome
+from desim.trace.folder import read_manifest
+from desim.trace.schema import FORMAT_VERSION
+from desim.trace.writer import whole_file
+
+MANIFEST = "sweep.json"
+_LOCK = ".lock"
+_WORK_PER_SAVE = 20  # A long manifest is saved less often, so that saving takes at most a twentieth of the time.
+
+# Given a finished run's manifest and its entry in sweep.json, the first setting that the scenario now builds otherwise.
+SettingsCheck = Callable[[dict[str, Any], dict[str, Any]], str | None]
+
+
+class SweepFolder:
+    def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
+        self.path, self.staging = path, path / ".unfinished"
+        self._manifest = manifest
+        self._entries = {Path(entry["folder"]).name: entry for entry in manifest["runs"]}
+        self._next_save_s = 0.0
+
+    @contextmanager
+    def held(self, changed_setting: SettingsCheck, *, overwrite: bool) -> Iterator[None]:
+        """Take the folder, keep its finished runs, and on leaving write how the sweep ended."""
+        self._check_is_sweep()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / _LOCK, timeout=0).acquire()
+        except Timeout:
+            raise FileError(f"another sweep is writing into {self.path}") from None
+        with lock:
+            self._check_is_sweep()
+            if overwrite and (self.path / "runs").exists():
+                shutil.rmtree(self.path / "runs")
+            self._resume(changed_setting)
+            shutil.rmtree(self.staging, ignore_errors=True)
+            self._save("running")
+            (self.path / "report.html").unlink(missing_ok=True)
+            for folder in (self.staging, self.path / "runs"):
+                folder.mkdir(exist_ok=True)
+            try:
+                yield
+            except BaseException:
+                with suppress(OSError):
+                    self._save("interrupted")
+                raise
+            finally:
+                shutil.rmtree(self.staging, ignore_errors=True)
+            self._save("complete" if all(map(self.is_finished, self._entries)) else "failed")
+
+    def is_finished(self, name: str) -> bool:
+        return bool(self._entries[name]["status"] == "complete")
+
+    def record(self, name: str, outcome: Outcome) -> None:
+        entry = self._entries[name]
+        if outcome.error is None:
+            shutil.rmtree(self.path / entry["folder"], ignore_errors=True)  # A damaged run, which this replaces.
+            (self.staging / name).rename(self.path / entry["folder"])
+            entry["status"] = "complete"
+        else:
+            shutil.rmtree(self.staging / name, ignore_errors=True)
+            entry.update(status="failed", error=outcome.error, traceback=outcome.traceback)
+        if time.monotonic() >= self._next_save_s:
+            self._save("running")
+
+    def _check_is_sweep(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise FileError(f"{self.path} is a file, not a folder")
+        if self.path.exists() and not (self.path / MANIFEST).exists():
+            ours = (_LOCK, f".{MANIFEST}.part")
+            if any(path.name not in ours for path in self.path.iterdir()):
+                raise FileError(f"{self.path} is not empty and is no sweep folder: choose a new one")
+
+    def _resume(self, changed_setting: SettingsCheck) -> None:
+        if not any(self.path.glob("runs/*/run.json")):
+            return  # With no results to mix with, a corrected scenario may simply take over.
+        change, settings_checked = self._change(), False
+        for entry in self._entries.values():
+            run = None if change else _finished_run(self.path / entry["folder"])
+            if run is not None:
+                entry["status"] = "complete"
+                if not settings_checked:
+                    setting, settings_checked = changed_setting(run, entry), True
+                    change = setting and f"the scenario has changed, in its {setting}"
+        if change:
+            raise FileError(
+                f"{self.path} holds the results of another experiment: {change}. "
+                "Choose another folder, or discard them with --overwrite"
+            )
+
+    def _change(self) -> str | None:
+        now = self._manifest
+        try:
+            before = json.loads((self.path / MANIFEST).read_text(encoding="utf-8"))
+            if before["format_version"] > FORMAT_VERSION or before["desim"] != now["desim"]:
+                return f"they were made by desim {before['desim']}, and this is {now['desim']}"
+            if before["fingerprint"] != now["fingerprint"]:
+                return "the scenario has changed"
+            if set(before["grid"]) != set(now["grid"]):
+                return f"that sweep varied {', '.join(before['grid']) or 'only the seed'}"
+            if before["fixed"] != now["fixed"]:
+                return f"its fixed knobs were {before['fixed']}, and now they are {now['fixed']}"
+            if before["only"] != now["only"]:
+                return f"it ran {', '.join(before['only'] or ['every algorithm'])}"
+        except (ValueError, KeyError, TypeError):
+            return f"its {MANIFEST} is damaged, so they cannot be told from this one's"
+        return None
+
+    def _save(self, status: str) -> None:
+        began_s = time.monotonic()
+        text = json.dumps(self._manifest | {"status": status}, indent=2, ensure_ascii=False, allow_nan=False)
+        with whole_file(self.path / MANIFEST) as path:
+            path.write_text(text, encoding="utf-8")
+        self._next_save_s = began_s + _WORK_PER_SAVE * (time.monotonic() - began_s)
+
+
+def _finished_run(folder: Path) -> dict[str, Any] | None:
+    try:
+        manifest = read_manifest(folder)
+    except FileError:
+        return None
+    return manifest if manifest.get("status") == "complete" else None
