@@ -169,30 +169,33 @@ def _positions(source: Source, classes: Iterable[int | str] | None) -> list[int]
     return chosen
 
 
-def load(source: Source, classes: Iterable[int | str] | None = None) -> Dataset:
-    """Only the records of `classes`, whose targets are their positions in that list."""
+def load(source: Source, classes: Iterable[int | str] | None = None, records: int | None = None) -> Dataset:
+    """The first `records` training and test records of `classes`, whose targets are their positions in that list."""
+    if records is not None:
+        checks.count("records", records)
     chosen = _positions(source, classes)
     renumbered = np.full(len(source.classes), -1, np.int64)
     renumbered[chosen] = range(len(chosen))
     arrays = []
     for images, labels in _read(source):
         targets = renumbered[labels]
-        arrays += [np.divide(images[targets >= 0], 255, dtype=np.float32), targets[targets >= 0]]
+        kept = np.flatnonzero(targets >= 0)[:records]
+        arrays += [np.divide(images[kept], 255, dtype=np.float32), targets[kept]]
     names = tuple(source.classes[position] for position in chosen)
     title = source.name if classes is None else f"{source.name} ({', '.join(names)})"
     return Dataset(title, arrays[0], arrays[1], arrays[2], arrays[3], names)
 
 
-def mnist(classes: Iterable[int | str] | None = None) -> Dataset:
+def mnist(classes: Iterable[int | str] | None = None, *, records: int | None = None) -> Dataset:
     """Handwritten digits (LeCun, Cortes and Burges): 60,000 + 10,000 images of 1 × 28 × 28, with pixels in [0, 1]."""
-    return load(MNIST, classes)
+    return load(MNIST, classes, records)
 
 
-def fashion_mnist(classes: Iterable[int | str] | None = None) -> Dataset:
+def fashion_mnist(classes: Iterable[int | str] | None = None, *, records: int | None = None) -> Dataset:
     """Clothes (Xiao, Rasul and Vollgraf): 60,000 + 10,000 images of 1 × 28 × 28, with pixels in [0, 1]."""
-    return load(FASHION_MNIST, classes)
+    return load(FASHION_MNIST, classes, records)
 
 
-def cifar10(classes: Iterable[int | str] | None = None) -> Dataset:
+def cifar10(classes: Iterable[int | str] | None = None, *, records: int | None = None) -> Dataset:
     """Photographs (Krizhevsky): 50,000 + 10,000 images of 3 × 32 × 32, with pixels in [0, 1]."""
-    return load(CIFAR10, classes)
+    return load(CIFAR10, classes, records)

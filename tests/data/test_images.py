@@ -130,6 +130,7 @@ def test_classes_are_renumbered_in_the_order_given(cache):
     data = images.load(MNIST, (7, "1"))
     assert (data.classes, data.targets.tolist(), data.test_targets.tolist()) == (("7", "1"), [1, 0], [1])
     np.testing.assert_allclose(data.features, GREY[[1, 7]] / 255, atol=1e-7)
+    assert images.load(MNIST, (7, 1), records=1).targets.tolist() == [1]
 
 
 @pytest.mark.parametrize("classes", [(0, 10), (0, -1), (1, 1), (3,), 3, "01", (0, 1.5)])

@@ -1,0 +1,29 @@
+"""DPDOPFO paper, Table 3: MNIST 0 against 1 in an ℓ1 ball, with RobustDPDOPFO beside it.
+
+`epsilon` is spent in every round by dpdopfo and dp_psgd, as in the paper, and over the whole run by robust.
+Compare the totals in the summary.
+"""
+
+import desim as ds
+
+
+def scenario(
+    epsilon: float = 0.1, rounds: int = 100, loss: float = 0.0, latency_s: float = 0.0, quick: bool = False
+) -> ds.Scenario:
+    images = ds.mnist(classes=(0, 1), records=1000 if quick else None)
+    return ds.Scenario(
+        network=ds.Network(ds.random_directed(20, degree=3), ds.Link(latency_s=latency_s, loss=loss)),
+        problem=ds.Logistic(images, ds.Dirichlet(0.5), ds.L1Ball(10)),
+        algorithms={
+            "dpdopfo": ds.DPDOPFO(step=0.05, round_epsilon=epsilon),
+            "dpdopfo_no_noise": ds.DPDOPFO(step=0.05),
+            "dp_psgd": ds.DPPSGD(step=0.03, round_epsilon=epsilon),
+            "psgd": ds.PSGD(step=0.5),
+            "frank_wolfe": ds.FrankWolfe(),
+            "robust": ds.RobustDPDOPFO(epsilon=epsilon),
+        },
+        rounds=min(rounds, 10) if quick else rounds,
+        compute_s=0.001,
+        round_s=1.0,
+        evaluation=ds.Evaluation(every=5),
+    )
