@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from desim.errors import FileError
+from desim.sweeps.inputs import changed_input
 from desim.sweeps.job import Outcome
 from desim.trace.folder import read_manifest
 from desim.trace.schema import FORMAT_VERSION
@@ -86,19 +87,20 @@ class SweepFolder:
     def _resume(self, changed_setting: SettingsCheck) -> None:
         if not any(self.path.glob("runs/*/run.json")):
             return  # With no results to mix with, a corrected scenario may simply take over.
-        change, settings_checked = self._change(), False
-        for entry in self._entries.values():
-            run = None if change else _finished_run(self.path / entry["folder"])
-            if run is not None:
-                entry["status"] = "complete"
-                if not settings_checked:
-                    setting, settings_checked = changed_setting(run, entry), True
-                    change = setting and f"the scenario has changed, in its {setting}"
+        finished = [entry for entry in self._entries.values() if _is_complete(self.path / entry["folder"])]
+        folders = [self.path / entry["folder"] for entry in finished]
+        change = self._change()
+        if not change and (name := changed_input(folders)):
+            change = f"the scenario has changed, since it reads {name}"
+        if not change and finished and (name := changed_setting(read_manifest(folders[0]), finished[0])):
+            change = f"the scenario has changed, in its {name}"
         if change:
             raise FileError(
                 f"{self.path} holds the results of another experiment: {change}. "
                 "Choose another folder, or discard them with --overwrite"
             )
+        for entry in finished:
+            entry["status"] = "complete"
 
     def _change(self) -> str | None:
         now = self._manifest
@@ -126,9 +128,8 @@ class SweepFolder:
         self._next_save_s = began_s + _WORK_PER_SAVE * (time.monotonic() - began_s)
 
 
-def _finished_run(folder: Path) -> dict[str, Any] | None:
+def _is_complete(folder: Path) -> bool:
     try:
-        manifest = read_manifest(folder)
+        return read_manifest(folder).get("status") == "complete"
     except FileError:
-        return None
-    return manifest if manifest.get("status") == "complete" else None
+        return False

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from desim import blame
 from desim.errors import DesimError, DesimWarning
 from desim.runner import run
+from desim.sweeps import inputs
 from desim.sweeps.parcel import Parcel
 
 
@@ -30,7 +31,8 @@ def execute(job: Job, folder: Path) -> Outcome:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DesimWarning)
         try:
-            run(job.scenario.open(), folder, job.seed, knobs=job.knobs, only=job.only, overview=False)
+            with inputs.recorded(folder):
+                run(job.scenario.open(), folder, job.seed, knobs=job.knobs, only=job.only, overview=False)
         except (Exception, SystemExit) as error:
             return Outcome(
                 str(error) if isinstance(error, DesimError) else blame.describe(error), traceback.format_exc()

@@ -124,7 +124,7 @@ def _origin(scenario: Any) -> ScenarioFunction:
 def _changed_setting(
     origin: ScenarioFunction, jobs: dict[str, Job], run: dict[str, Any], entry: dict[str, Any]
 ) -> str | None:
-    """What the same code now builds differently, as when a file that it reads has grown."""
+    """What the same code now builds differently, as when it reads an environment variable."""
     job = jobs[Path(entry["folder"]).name]
     try:
         with warnings.catch_warnings(action="ignore"):
