@@ -1,6 +1,7 @@
 """Measures reported models. It takes no simulated time and, but for stopping a run, changes no event."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -68,7 +69,9 @@ class Evaluator:
         self._passed_over: dict[int, _Report] = {}  # Each client's last report, if it fell between evaluations.
         self._rows: list[tuple[Any, ...]] = []
         initial_loss = float(self._objective.losses(start[None], 1)[0]) if self._sampled else 0.0
-        self._loss_limit = DIVERGED_LOSS_RATIO * max(1.0, abs(initial_loss))
+        # With a bounded set, a huge loss comes from added noise. That is a result, and only overflow ends the run.
+        bounded = math.isfinite(self._objective.constraint.diameter)
+        self._loss_limit = sys.float_info.max if bounded else DIVERGED_LOSS_RATIO * max(1.0, abs(initial_loss))
         self._start = _Report(0, 0, 0.0, start, None, initial_loss, regret=0.0, static_regret=0.0)
         self._latest: dict[int, _Report] = {}
 
