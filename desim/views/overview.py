@@ -28,6 +28,7 @@ def save_overview(run: Run) -> None:
 
 def overview(run: Run) -> Figure:
     """Loss against simulated time, regret (or else accuracy, or consensus) and traffic. It reads no events."""
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
     from matplotlib.lines import Line2D
 
     from desim.views.plots.style import Picture, Request, legend_below, theme
@@ -36,7 +37,9 @@ def overview(run: Run) -> Figure:
     middle = next((name for name in ("regret", "accuracy") if means[name].notna().any()), "consensus")
     titles = {"regret": "Regret", "accuracy": "Accuracy", "consensus": "Disagreement"}
     with theme():
-        figure = Picture(figsize=(13, max(4.3, 0.4 * len(run.labels))), layout="constrained")
+        figure = Picture(
+            figsize=(13, max(4.3, 0.4 * len(run.labels))), layout=ConstrainedLayoutEngine(wspace=0.05, h_pad=0.08)
+        )
         panels = {"loss": "Loss", middle: titles[middle], "traffic": "Traffic"}
         for (name, title), ax in zip(panels.items(), figure.subplots(1, 3, width_ratios=(5, 5, 3.6)), strict=True):
             with suppress(NotMeasuredError):

@@ -43,7 +43,7 @@ RESULT_COLUMNS = (
     Column("accuracy", _plain("accuracy", formatting.percent), "on the test set, mean over clients"),
     Column("loss", _loss, "on all clients' training data (lower is better)"),
     Column("regret", _plain("regret", formatting.number), "loss above the best model's, summed over the run"),
-    Column("ε", _plain("epsilon", formatting.number), "privacy spent (lower is more private)"),
+    Column("ε", _plain("epsilon", formatting.number), "the most privacy that any client spent (lower is more private)"),
 )
 COST_COLUMNS = (
     Column("rounds", _plain("rounds", formatting.count)),
@@ -89,7 +89,7 @@ def algorithm_notes(run: Run) -> dict[str, str]:
         label, row = entry["label"], rows.get(entry["label"])
         sentences = [entry.get("description")]
         if label in guessing:
-            sentences.append(f"At chance: guessing scores {run.info['problem']['chance_accuracy']:.0%}")
+            sentences.append(f"At chance: the best blind guess scores {run.info['problem']['chance_accuracy']:.0%}")
         sentences += ["It did not end"] if row is None else [_ending(row), _privacy(row)]
         sentences += entry.get("notes") or []
         notes[label] = " ".join(_sentence(text) for text in sentences if text)
@@ -156,9 +156,9 @@ def _privacy(row: dict[Any, Any]) -> str:
     if pd.isna(row["epsilon"]):
         return ""
     terms = [f"per {row['privacy_unit']}"] if pd.notna(row["privacy_unit"]) else []
-    terms += [f"at δ = {row['delta']:g}"] if pd.notna(row["delta"]) else []
+    terms += [f"at δ={row['delta']:g}".replace("e-0", "e-")] if pd.notna(row["delta"]) else []
     standing = {"proved": "proved", "as published": "as published, not proved"}.get(row["guarantee"], "no guarantee")
-    return f"ε is the most that any client spent, {' '.join(terms)} ({standing})"
+    return f"Its ε is {' '.join(terms)} ({standing})"
 
 
 def _sentence(text: str) -> str:

@@ -33,7 +33,7 @@ def traffic(request: Request) -> Axes:
     colours = [request.colour(label) for label in labels]
     bars = ax.barh(range(len(labels)), means["mean"], 0.66, color=colours, xerr=margins if margins.any() else None)
     ax.bar_label(bars, [formatting.size(value * 1e6) for value in means["mean"]], padding=4)
-    ax.set(xlabel="Traffic (MB)", xlim=(0, 1.25 * (means["mean"] + margins).max() or 1))
+    ax.set(xlabel="Traffic (MB)", xlim=(0, 1.32 * (means["mean"] + margins).max() or 1))
     set_scale(ax.xaxis, log=False)
     return ax
 

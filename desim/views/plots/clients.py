@@ -32,7 +32,9 @@ def split(request: Request) -> Axes:
     records = records.reindex(index=classes[:MAX_CLASSES], columns=range(len(shown))).fillna(0)
     (ax,) = request.panels(1, (7.2, min(4.2, 1.6 + 0.3 * len(classes))))
     image = _heatmap(ax, records.to_numpy(float), shown, list(records.index), records.max(axis=None))
-    ax.figure.colorbar(image, ax=ax, label="Training records", ticks=ticker.MaxNLocator(integer=True))
+    ax.figure.colorbar(
+        image, ax=ax, label="Training records", ticks=ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True)
+    )
     ylabel = "Class" if len(classes) <= MAX_CLASSES else f"Class (the first {MAX_CLASSES} of {len(classes):,})"
     ax.set(xlabel=_client_title(request), ylabel=ylabel)
     return ax
@@ -53,9 +55,12 @@ def mixing(request: Request) -> Axes:
         title = f"Share of the weight meant for neighbours (first {len(shown)} clients)"
         return bars.stacked(request, shares, title, "these clients have no neighbours", percent=True)
 
-    panels = {"Nominal": _matrix(links[links["algorithm"] == labels[0]], "nominal", len(shown))}
+    panels: dict[str, np.ndarray] = {}
+    apart = {entry["label"] for entry in request.run.info["algorithms"] if entry.get("network")}
     for label in labels:
         own = links[links["algorithm"] == label]
+        nominal = f"{text(label, 28)}\nnominal" if label in apart else "Nominal"
+        panels.setdefault(nominal, _matrix(own, "nominal", len(shown)))
         fresh, reused = own[["fresh", "reused"]].sum() / (own["nominal"].sum() or 1)
         panels[f"{text(label, 28)}\n{fresh:.0%} fresh, {reused:.0%} reused"] = _matrix(own, "achieved", len(shown))
     return _matrices(request, panels, shown, "Mean weight given to a neighbour")
@@ -115,7 +120,7 @@ def client_regret(request: Request) -> Axes:
         paths = [rows[["round", "regret"]].to_numpy() for _, rows in own.groupby("client")]
         ax.add_collection(LineCollection(paths, color=request.colour(label), alpha=0.5, linewidth=1))
         ax.autoscale()
-        ax.set(xlabel="Round", ylabel="Regret so far, a line per client", title=text(label, 30))
+        ax.set(xlabel="Round", ylabel="Each client's regret so far", title=text(label, 30))
         set_scale(ax.xaxis, log=False, whole=True)
         set_scale(ax.yaxis, log=False)
     return axes[0]
@@ -154,7 +159,7 @@ def _matrices(request: Request, panels: dict[str, np.ndarray], names: list[str],
 
 
 def _heatmap(ax: Axes, values: np.ndarray, columns: list[str], rows: list[str], largest: Any) -> Any:
-    image = ax.imshow(values, cmap="mako_r", vmin=0, vmax=largest or 1, aspect="auto", interpolation="none")
+    image = ax.imshow(values, cmap="Blues", vmin=0, vmax=largest or 1, aspect="auto", interpolation="none")
     ax.grid(visible=False)
     name_ticks(ax.xaxis, columns)
     name_ticks(ax.yaxis, rows)

@@ -19,6 +19,11 @@ from desim.views.tables import learning
 from desim.views.tables.intervals import over_seeds
 
 MAX_PANELS = 12
+# Curves share a start, so one far above it has run away. Final values may rightly differ by much more.
+FINAL_RUNAWAY_RATIOS = dict.fromkeys(("loss", "test_loss", "regret", "static_regret", "average_regret"), 10_000)
+RUNAWAY_RATIOS = FINAL_RUNAWAY_RATIOS | dict.fromkeys(("loss", "test_loss", "gap"), 100)
+COSTS = ("epsilon", "megabytes", "time_s")  # These are as real for an algorithm that learned nothing.
+CUMULATIVE = ("regret", "static_regret", *COSTS)
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ def over_run(request: Request, measure: Measure) -> Axes:
     for (variant, label), own in table.groupby(["variant", "algorithm"], sort=False):
         means = over_seeds(own, ["round"], measure.column).set_index("round").sort_index()
         x = own[axis.column].groupby(own["round"]).mean()
-        trouble = troubles.get((variant, label), "")
+        trouble = troubles.get((variant, label), "") if measure.column not in COSTS else ""
         lines.append(Line.of(label, x, means, trouble=trouble, panel=variant))
     axes = _draw_panels(request, lines, measure, every_point=False)
     ends = [line.x.max() for line in lines if line.x.max() > 0 and line.trouble != "diverged"]
@@ -89,7 +94,7 @@ def over_knob(request: Request, measure: Measure, knob: str) -> Axes:
         means = over_seeds(own, ["place"], measure.column).sort_values("place")
         guessing = all(troubles.get((variant, label)) == "at chance" for variant in own["variant"])
         line = Line.of(label, means["place"], means, panel=panel)
-        line.trouble = "at chance" if guessing and measure not in (TRAFFIC, TIME) else ""
+        line.trouble = "at chance" if guessing and measure.column not in COSTS else ""
         line.remarks += ["some runs diverged"] if (own["status"] == "diverged").any() else []
         lines.append(line)
     axes = _draw_panels(request, lines, measure, every_point=True)
@@ -119,10 +124,15 @@ def set_measure_axis(request: Request, ax: Axes, measure: Measure, scale: Scale)
     return {"guessing": ax.axhline(level, color=palette.MUTED, linestyle=":", linewidth=1.2, zorder=1)}
 
 
-def measure_scale(lines: list[Line], measure: Measure) -> Scale:
+def measure_scale(lines: list[Line], measure: Measure, *, as_it_runs: bool = False) -> Scale:
     if measure.column != "accuracy":
-        return fit_scale(lines, runaways=measure.column in ("loss", "test_loss"))
-    values = np.concatenate([np.concatenate([line.y, line.low, line.high]) for line in lines]).clip(0, 1)
+        ratio = (RUNAWAY_RATIOS if as_it_runs else FINAL_RUNAWAY_RATIOS).get(measure.column)
+        scale = fit_scale(lines, runaway_ratio=ratio, cumulative=as_it_runs and measure.column in CUMULATIVE)
+        is_cost = measure.column in COSTS and not scale.log
+        return Scale(0, 1.05 * scale.high, log=False) if is_cost else scale
+    for line in lines:
+        line.low, line.high = line.low.clip(0, 1), line.high.clip(0, 1)
+    values = np.concatenate([np.concatenate([line.y, line.low, line.high]) for line in lines])
     margin = max(0.05 * (np.nanmax(values) - np.nanmin(values)), 0.005)
     return Scale(np.nanmin(values) - margin, np.nanmax(values) + margin, log=False)
 
@@ -131,7 +141,7 @@ def _draw_panels(request: Request, lines: list[Line], measure: Measure, *, every
     panels = list(dict.fromkeys(line.panel for line in lines))
     axes = request.panels(min(len(panels), MAX_PANELS), sharex=True, sharey=True)
     lines = [line for line in lines if line.panel in panels[:MAX_PANELS]]
-    scale = measure_scale(lines, measure)
+    scale = measure_scale(lines, measure, as_it_runs=not every_point)
     handles: dict[str, Any] = {}
     extras: dict[str, Any] = {}
     for panel, ax in zip(panels, axes, strict=False):

@@ -16,7 +16,6 @@ from desim.views.plots.style import Request, tick_text
 MAX_POINTS = 800
 LOG_RATIO = 20  # Values that span more than this factor get a logarithmic axis.
 ROUNDING = 1e-13  # Below this share of the largest value, a distance is rounding error.
-RUNAWAY_RATIO = 100  # A loss this many times the best line's worst is treated like a diverged one.
 SLACK = 0.6  # How far a bad line may stretch the axis, as a share of the good lines' span.
 
 
@@ -48,23 +47,36 @@ class Scale:
     log: bool
 
 
-def fit_scale(lines: Sequence[Line], *, runaways: bool = False) -> Scale:
-    """The range of the good lines, widened for a bad one only if that costs little."""
+def fit_scale(lines: Sequence[Line], *, runaway_ratio: float | None = None, cumulative: bool = False) -> Scale:
+    """The range of the good lines, widened for a band or a bad line only if that costs little.
+
+    A line that is mostly ``runaway_ratio`` times the best line's worst value counts as bad.
+    A ``cumulative`` measure always starts near zero, so only its final values can call for a logarithmic axis.
+    """
     measured = [line for line in lines if line.values.size]
     good = [line for line in measured if not line.trouble] or measured
-    if runaways and good and (reference := min(line.values.max() for line in good)) > 0:
-        good = [line for line in good if np.median(line.values) <= RUNAWAY_RATIO * reference]
+    if runaway_ratio and good and (reference := min(np.abs(line.values).max() for line in good)) > 0:
+        good = [line for line in good if np.median(line.values) <= runaway_ratio * reference]
     values = np.concatenate([line.values for line in good] or [np.zeros(1)]).clip(-1e100, 1e100)
     visible = values[values > ROUNDING * values.max()]
-    log = bool(visible.size and values.min() >= -1e-9 * values.max() and visible.max() > LOG_RATIO * visible.min())
-    forward: Any = np.log10 if log else np.asarray
-    low, high = (forward(visible.min()), forward(visible.max())) if log else (values.min(), values.max())
+    telling = np.array([line.values[-1] for line in good if line.values[-1] > 0]) if cumulative else visible
+    negative = values.min() < -1e-9 * values.max()
+    log = bool(telling.size and not negative and telling.max() > LOG_RATIO * telling.min())
+
+    def placed(some: np.ndarray) -> np.ndarray:
+        some = some[np.isfinite(some)]
+        return np.log10(some[some > 0]) if log else some
+
+    low, high = placed(visible if log else values).min(), placed(values).max()
     span = high - low or abs(high) or 1.0
-    others = np.concatenate([np.concatenate([line.y, line.low, line.high]) for line in measured] or [values])
-    others = forward(others[np.isfinite(others) & ((others > 0) | (not log))])
-    near = others[(others >= low - SLACK * span) & (others <= high + SLACK * span)]
-    low, high = near.min(initial=low) - 0.05 * span, near.max(initial=high) + 0.05 * span
+    others = [placed(part) for line in measured for part in (line.y, line.low, line.high)]
+    near = np.concatenate([[low, high], *(part for part in others if _within(part, low, high, SLACK * span))])
+    low, high = near.min() - 0.05 * span, near.max() + 0.05 * span
     return Scale(10.0**low, 10.0**high, True) if log else Scale(float(low), float(high), False)
+
+
+def _within(values: np.ndarray, low: float, high: float, slack: float) -> bool:
+    return bool(((values >= low - slack) & (values <= high + slack)).all())
 
 
 def set_scale(axis: Any, log: bool, *, whole: bool = False) -> None:
@@ -92,16 +104,25 @@ def draw(request: Request, ax: Axes, lines: Sequence[Line], scale: Scale, *, eve
         kept = np.unique(np.linspace(0, len(line.x) - 1, MAX_POINTS).astype(int))
         x, y = line.x[kept], line.y[kept].clip(*far)
         known = np.flatnonzero(~np.isnan(y))
-        (handles[line.label],) = ax.plot(x, y, markevery=None if every_point else list(known[-1:]), **look)
+        below = y < scale.low
+        # A leader's followers agree exactly in most rounds. On a log axis, a line through those zeros is all spikes.
+        spiky = scale.log and not every_point and np.count_nonzero(np.diff(below)) > 1
+        if spiky:
+            ax.plot(x, y, ".", color=look["color"], markersize=4)
+            line.remarks.append("zero where no dot")
+        marked = None if every_point else list(known[-1:])
+        (handles[line.label],) = ax.plot(x, y, markevery=marked, **look | ({"linestyle": ""} if spiky else {}))
         if np.isfinite(line.low).any():
             band = line.low[kept].clip(*far), line.high[kept].clip(*far)
-            ax.fill_between(x, *band, color=look["color"], alpha=0.16, linewidth=0)
-        for index in known if every_point else known[-1:]:
+            # The band of a line that is off the scale would cover everything, and mean nothing.
+            shown = (y >= scale.low) & (y <= scale.high)
+            ax.fill_between(x, *band, where=shown.tolist(), color=look["color"], alpha=0.16, linewidth=0)
+        for index in known if every_point else [] if spiky else known[-1:]:
             if not scale.low <= y[index] <= scale.high:
                 above = y[index] > scale.high
                 edge, arrow = (scale.high, "^") if above else (scale.low, "v")
                 ax.plot(x[index], edge, arrow, color=look["color"], clip_on=False, markersize=8, zorder=5)
-                line.remarks.append("off scale" if above or line.y[kept][index] else "zero")
+                line.remarks.append("zero" if 0 <= line.y[kept][index] < ROUNDING * scale.high else "off scale")
     return handles
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -113,10 +114,15 @@ def text(label: Any, width: int = 48) -> str:
 
 def legend_below(figure: Any, handles: dict[str, Any]) -> None:
     labels = [text(label) for label in handles]
-    entry_in = 0.75 + 0.08 * max(len(line) for label in labels for line in label.split("\n") or [""])
-    rows = math.ceil(len(labels) / max(1, int(figure.get_figwidth() / entry_in)))
+    widths_in = [0.72 + 0.075 * max(map(len, label.split("\n"))) for label in labels]
+
+    def width_in(rows: int) -> float:
+        return sum(map(max, np.array_split(widths_in, math.ceil(len(labels) / rows))))
+
+    rows = next((rows for rows in range(1, len(labels)) if width_in(rows) < figure.get_figwidth()), len(labels))
     figure.set_figheight(figure.get_figheight() + 0.22 * (rows - 1))
-    figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=math.ceil(len(labels) / rows))
+    columns = math.ceil(len(labels) / rows)
+    figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=columns, borderpad=0.7)
 
 
 def tick_text(value: float, _: Any = None) -> str:
@@ -125,11 +131,13 @@ def tick_text(value: float, _: Any = None) -> str:
 
 def name_ticks(axis: Any, names: Sequence[str]) -> None:
     """Label a row of things by name, skipping some where there are many."""
-    shown = list(range(0, len(names), math.ceil(len(names) / MAX_TICK_LABELS)))
+    numbered = all(name.isdigit() for name in names[:-1])  # The reader can count between numbers.
+    most = max(4, int(2.6 * _width_in(axis.axes))) if numbered else MAX_TICK_LABELS
+    shown = list(range(0, len(names), math.ceil(len(names) / most)))
     if names[-1] == "server":
         shown[-1] = len(names) - 1
     labels = [names[i] if len(names[i]) <= 18 else f"{names[i][:9]}…{names[i][-8:]}" for i in shown]
-    crowded = axis.axis_name == "x" and len(labels) * (max(map(len, labels)) + 0.5) > 13 * _width_in(axis.axes)
+    crowded = axis.axis_name == "x" and not numbered and len(labels) * max(map(len, labels)) > 11 * _width_in(axis.axes)
     axis.set_ticks(shown, map(text, labels), rotation=90 if crowded else 0, fontsize=8.5)
 
 

@@ -13,18 +13,18 @@ from desim.views.run import Run
 from desim.views.tables.learning import NotMeasuredError
 
 WIDE_IN = 9  # A figure wider than this takes a whole row of the page.
-MAX_SVG_BYTES = 250_000
+MAX_SVG_BYTES = 200_000
 MAX_KNOBS = 3
 
 CAPTIONS = {
     "loss": ("Loss", "On all clients' training data, averaged over the clients' models. Lower is better."),
     "accuracy": ("Accuracy", "On the test set, averaged over the clients' models."),
-    "regret": ("Regret", "Loss above that of each round's best model, summed over rounds and clients' data."),
+    "regret": ("Regret", "Loss above that of each round's best model, added up. Flat is optimal."),
     "consensus": ("Disagreement", "How far the clients' models are from their mean. Zero is full agreement."),
     "privacy": ("Privacy against utility", "What each private algorithm achieved for the privacy that it spent."),
     "traffic": ("Traffic", "All bytes put on any link, whether or not they arrived."),
     "delivery": ("What became of the messages", "A late message arrived after the wait for it had ended."),
-    "staleness": ("Staleness", "How many rounds old a message was when it was reused, or when it arrived late."),
+    "staleness": ("Staleness", "How old a message was when it was reused, or when it came late."),
     "time": ("Time", "Simulated seconds until the last client ended."),
     "split": ("Who holds which data", "The less alike the columns are, the more the clients need each other."),
     "mixing": ("Mixing, nominal and achieved", "The weights that the graphs promised, and those that clients used."),

@@ -38,10 +38,11 @@ def write_run_report(run: Run, path: Path) -> Path:
     _check_name(path)
     replay = replay_data(run)
     scenario = run.info.get("scenario") or {}
+    knobs = {"clients": len(run.clients), **(scenario.get("knobs") or {})}
     settings = {
         "Knobs": scenario.get("knobs"),
         "Scenario": {"seed": run.info["seed"], **run.info["settings"]},
-        **{f"Algorithm {entry['label']} ({entry['class']})": entry["settings"] for entry in run.info["algorithms"]},
+        "Algorithms": {entry["label"]: entry["settings"] for entry in run.info["algorithms"]},
         "Graphs": run.info.get("network"),
         "Problem": run.info.get("problem"),
         "Versions": run.info.get("versions"),
@@ -51,7 +52,7 @@ def write_run_report(run: Run, path: Path) -> Path:
         "run.html",
         path,
         title=scenario.get("name") or run.folder.name,
-        facts=[f"{len(run.clients):,} clients", f"seed {run.info['seed']}", *_knob_facts(scenario.get("knobs"))],
+        facts=[*_knob_facts(knobs), f"seed = {run.info['seed']}"],
         headline=_headline(run),
         paragraphs=summary.paragraphs(run.info),
         alerts=[*([] if run.status == "complete" else [summary.unfinished_note(run.info)]), *_warnings([run])],
@@ -80,7 +81,7 @@ def write_comparison_report(comparison: Comparison, path: Path) -> Path:
         "base.html",
         path,
         title=(info.get("scenario") or {}).get("name") or "Comparison",
-        facts=[f"{len(runs):,} runs", f"seeds: {len(seeds)}", *_knob_facts(info.get("grid"))],
+        facts=[f"{len(runs):,} runs", f"{len(seeds)} seed{'s' * (len(seeds) != 1)}", *_knob_facts(info.get("grid"))],
         headline=_comparison_headline(comparison),
         paragraphs=summary.paragraphs(info),
         alerts=[*alerts, *_warnings(runs)],
@@ -123,10 +124,18 @@ def _comparison_headline(comparison: Comparison) -> str:
     table = comparison.intervals()
     for result, claim, sign in (("accuracy", "highest mean accuracy", 1), ("loss", "lowest mean loss", -1)):
         rows = table[table["result"] == result]
-        if len(rows):
-            best = rows.iloc[(sign * rows["mean"]).argmax()]
-            where = f" with {best['variant']}" if best["variant"] else ""
-            return f"{best['algorithm']}{where} has the {claim}, {_interval_text(best)}."
+        if rows.empty:
+            continue
+        if rows["algorithm"].nunique() > 1 and rows["variant"].nunique() > 1:
+            # A setting in which an algorithm has no result counts against it.
+            ranking = (sign * rows["mean"]).groupby(rows["algorithm"], sort=False).agg(["count", "mean"])
+            label = ranking.sort_values(["count", "mean"], ascending=False).index[0]
+            means, write = rows.loc[rows["algorithm"] == label, "mean"], INTERVAL_COLUMNS[result][1]
+            extent = " to ".join(dict.fromkeys([write(means.min()), write(means.max())]))
+            return f"{label} has the {claim} over {len(means)} settings: {extent}."
+        best = rows.iloc[(sign * rows["mean"]).argmax()]
+        where = f" with {best['variant']}" if best["variant"] else ""
+        return f"{best['algorithm']}{where} has the {claim}, {_interval_text(best)}."
     return "No run ended with a result."
 
 
@@ -174,7 +183,7 @@ def _comparison_table(comparison: Comparison) -> dict[str, Any]:
 def _interval_text(row: Any) -> str:
     write, margin = INTERVAL_COLUMNS[row["result"]][1], row["high"] - row["mean"]
     exact = pd.isna(margin) or margin <= 1e-9 * abs(row["mean"])
-    return write(row["mean"]) if exact else f"{write(row['mean'])} ± {write(margin)}"
+    return write(row["mean"]) if exact else f"{write(row['mean'])}\u00a0±\u00a0{write(margin)}"
 
 
 def _warnings(runs: list[Run]) -> list[str]:

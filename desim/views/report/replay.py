@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,9 @@ from desim.views.tables.graphs import Graphs
 from desim.views.tables.scanning import empty, node_names, of_kind
 from desim.views.tables.timing import GOES_DOWN, down_spells
 
-# Rows of each table, shared among the algorithms. With the figures, they keep a report under 10 MB.
-EVENT_BUDGET = 200_000
-LINK_BUDGET = 100_000
-LOSS_BUDGET = 60_000
+MAX_JSON_BYTES = 6_000_000  # With the figures, a report then stays under 10 MB.
+EVENT_BUDGET = 250_000  # shared among the algorithms
+LINKS_PER_EVENT, LOSSES_PER_EVENT = 0.5, 0.3
 
 ELSEWHERE = -1  # stands for any client that is not drawn
 COLUMNS = ["time_s", "kind", "round", "client", "src", "dst", "message", "age", "reason", "duration_s"]
@@ -28,24 +29,40 @@ OUTCOMES = {"delivered": 0, "late": 1, "lost": 2, "unknown": 3}  # The page's sc
 
 
 def replay_data(run: Run) -> dict[str, Any]:
-    shown = shown_clients(run)
+    shown, budget = shown_clients(run), EVENT_BUDGET
+    while True:
+        data = _within(run, shown, budget)
+        size = len(json.dumps(data, separators=(",", ":")))
+        if size <= MAX_JSON_BYTES or budget < len(run.labels):
+            return data
+        budget = int(0.9 * budget * MAX_JSON_BYTES / size)
+
+
+def _within(run: Run, shown: list[int], budget: int) -> dict[str, Any]:
     names, positions = node_names(run), palette.positions([run])
-    algorithms: list[dict[str, Any]] = [
-        _algorithm(run, entry, shown) | {"colour": palette.colour(positions[entry["label"]])}
-        for entry in run.info["algorithms"]
-    ]
+    messages = dict(zip(run.summary["algorithm"], run.summary["messages"], strict=True))
+    # The quietest go first, and leave what they do not need of their share to the rest.
+    entries = sorted(run.info["algorithms"], key=lambda entry: messages.get(entry["label"], np.inf))
+    built = {}
+    for done, entry in enumerate(entries):
+        built[entry["label"]] = _algorithm(run, entry, shown, max(1, budget // (len(entries) - done)))
+        budget -= built[entry["label"]]["events"]
+    algorithms = [built[label] | {"colour": palette.colour(positions[label])} for label in run.labels]
+    algorithms = [algorithm for algorithm in algorithms if algorithm["events"]]
+
     troubled = {*summary.at_chance(run), *summary.diverged(run)}
     good = [algorithm for algorithm in algorithms if algorithm["label"] not in troubled and algorithm["losses"]["loss"]]
     losses = [algorithm["losses"]["loss"] for algorithm in good or algorithms if algorithm["losses"]["loss"]] or [[0]]
     return {
         "names": [names[client] for client in shown],
         "lossRange": [min(map(min, losses)), min(max(map(max, losses)), 100 * min(map(max, losses)))],
-        "algorithms": [algorithm for algorithm in algorithms if algorithm["events"]],
+        "algorithms": algorithms,
+        "opening": algorithms.index(good[0]) if good else 0,
     }
 
 
-def _algorithm(run: Run, entry: dict[str, Any], shown: list[int]) -> dict[str, Any]:
-    label, server, share = entry["label"], len(run.clients), len(run.labels)
+def _algorithm(run: Run, entry: dict[str, Any], shown: list[int], budget: int) -> dict[str, Any]:
+    label, server = entry["label"], len(run.clients)
     index = {client: place for place, client in enumerate([*shown, server])}
     own = pc.field("algorithm") == label
     on_stage = pc.field("src").isin(shown) | pc.field("dst").isin(shown)
@@ -53,8 +70,8 @@ def _algorithm(run: Run, entry: dict[str, Any], shown: list[int]) -> dict[str, A
 
     graphs = Graphs.of(run, label)
     among = graphs.where & pc.field("src").isin(shown) & pc.field("dst").isin(shown)
-    links, links_cut = _first(run, "graphs", ["round", "src", "dst"], among, LINK_BUDGET // share)
-    events, cut = _first(run, "events", COLUMNS, involved, EVENT_BUDGET // share)
+    links, links_cut = _first(run, "graphs", ["round", "src", "dst"], among, ceil(LINKS_PER_EVENT * budget))
+    events, cut = _first(run, "events", COLUMNS, involved, budget)
     if links_cut and not entry.get("server"):
         beyond = graphs.stored_round(events["round"].fillna(1).to_numpy("int64")) >= max(links["round"].max(), 2)
         events, cut = (events.iloc[: beyond.argmax()], True) if beyond.any() else (events, cut)
@@ -76,9 +93,11 @@ def _algorithm(run: Run, entry: dict[str, Any], shown: list[int]) -> dict[str, A
     # A client that forwards a message is not in that message's round, but is never in an earlier one than before.
     acts = acts.assign(round=acts.groupby("client")["round"].cummax()).drop_duplicates(["client", "round"])
     sides = of("partition", "heal")
-    losses = _losses(run, own & pc.field("client").isin(shown) & (pc.field("time_s") <= end_s), LOSS_BUDGET // share)
+    in_view = own & pc.field("client").isin(shown) & (pc.field("time_s") <= end_s)
+    losses = _losses(run, in_view, ceil(LOSSES_PER_EVENT * budget))
     last_round = int(acts["round"].max()) if len(acts) else 1
-    links = links[links["round"].isin(graphs.stored_round(np.arange(1, last_round + 1)))]
+    used = graphs.stored_round(np.arange(int(end_s / graphs.slot_s) + 1 if graphs.slot_s else last_round) + 1)
+    links = links[links["round"].isin(used)]
     return {
         "label": label,
         "server": bool(entry.get("server")),
@@ -87,7 +106,7 @@ def _algorithm(run: Run, entry: dict[str, Any], shown: list[int]) -> dict[str, A
         "lastRound": last_round,
         "scope": _scope(len(shown), server, end_s if cut else None),
         "layout": layout(len(shown), nodes(links["src"]), nodes(links["dst"]), bool(entry.get("server"))),
-        "graphOfRound": graphs.stored_round(np.arange(1, last_round + 1)).tolist(),
+        "graphOfRound": used.tolist(),
         "links": {int(key): [nodes(rows["src"]), nodes(rows["dst"])] for key, rows in links.groupby("round")},
         "messages": {
             "src": nodes(messages["src"]),
@@ -121,7 +140,7 @@ def _algorithm(run: Run, entry: dict[str, Any], shown: list[int]) -> dict[str, A
             "dst": nodes(switches["dst"]),
             "up": list((switches["kind"] == "link_up").astype(int)),
         },
-        "followsClock": bool(graphs.slot_s),
+        "slotS": graphs.slot_s,
         "partitions": {
             "t": _times(sides["time_s"]),
             "node": nodes(sides["client"]),

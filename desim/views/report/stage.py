@@ -41,12 +41,20 @@ def layout(nodes: int, src: list[int], dst: list[int], server: bool) -> list[lis
     places = np.column_stack([np.sin(angles), -np.cos(angles)])
     sparse = nodes > 3 and 2 * graph.number_of_edges() <= MAX_SPREAD_DEGREE * nodes
     if sparse and not server and nx.is_connected(graph) and nx.diameter(graph) > 1:
-        spread = nx.kamada_kawai_layout(graph, pos=dict(enumerate(places)))
-        spread = _upright(np.array([spread[node] for node in range(nodes)]))
-        gaps = np.linalg.norm(spread[:, None] - spread[None], axis=2) + np.eye(nodes)
-        if gaps.min() > min(0.15, 3 / nodes):  # Otherwise some nodes would hide others.
-            places = spread
+        for start in (_unfolded(graph), places):
+            found = nx.kamada_kawai_layout(graph, pos=dict(enumerate(start + 0.01 * places)))
+            spread = _upright(np.array([found[node] for node in range(nodes)]))
+            gaps = np.linalg.norm(spread[:, None] - spread[None], axis=2) + np.eye(nodes)
+            if gaps.min() > min(0.15, 3 / nodes):  # Otherwise some nodes would hide others.
+                return [*spread.round(4).tolist(), [0.0, 0.0]]
     return [*places.round(4).tolist(), [0.0, 0.0]]
+
+
+def _unfolded(graph: nx.Graph) -> np.ndarray:
+    """Classical scaling of the hop distances. Started from a circle, the layout leaves a grid twisted."""
+    centring = np.eye(len(graph)) - 1 / len(graph)
+    values, vectors = np.linalg.eigh(-centring @ nx.floyd_warshall_numpy(graph) ** 2 @ centring / 2)
+    return vectors[:, :-3:-1] * np.sqrt(values[:-3:-1].clip(0))
 
 
 def _upright(places: np.ndarray) -> np.ndarray:

@@ -17,18 +17,14 @@ class Graphs:
     where: pc.Expression
     period: int | None
     slot_s: float | None
-    round_s: float | None
 
     @classmethod
     def of(cls, run: Run, label: str) -> Graphs:
         own = run.info["algorithms"][run.labels.index(label)].get("network")
         facts = own or run.info["network"]
         where = pc.field("algorithm") == label if own else pc.field("algorithm").is_null()
-        return cls(where, facts.get("graph_period"), facts.get("graph_slot_s"), run.info["settings"].get("round_s"))
+        return cls(where, facts.get("graph_period"), facts.get("graph_slot_s"))
 
     def stored_round(self, rounds: np.ndarray) -> np.ndarray:
-        """The value of ``round`` in the table for each of the algorithm's rounds."""
-        if self.slot_s:
-            started_s = (rounds - 1) * (self.round_s or self.slot_s)
-            rounds = np.floor(started_s / self.slot_s + 1e-9).astype("int64") + 1
+        """The value of ``round`` in the table for each round or, where links follow the clock, each slot."""
         return (rounds - 1) % self.period + 1 if self.period else rounds

@@ -61,10 +61,10 @@ def to_target(run: Run, accuracy: float | None, loss: float | None) -> pd.DataFr
     table = progress(run)
     if accuracy is None:
         met = table["loss"] <= checks.non_negative("loss", loss)
-    elif table["accuracy"].isna().all():
-        raise NotMeasuredError(f"this run has no accuracy; give a target for the loss. {NEEDS['accuracy']}")
     else:
         met = table["accuracy"] >= checks.probability("accuracy", accuracy)
+        if table["accuracy"].isna().all():
+            raise NotMeasuredError(f"this run has no accuracy; give a target for the loss. {NEEDS['accuracy']}")
     first = table.loc[met, ["algorithm", "round", "time_s", "bytes"]].drop_duplicates("algorithm")
     result = pd.DataFrame({"algorithm": run.labels}).merge(first, how="left", on="algorithm")
     result.insert(1, "reached", result["round"].notna())

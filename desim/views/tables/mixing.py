@@ -48,7 +48,8 @@ def _achieved(run: Run, label: str, rounds: int, receivers: list[int]) -> pd.Dat
     promised = graphs.assign(nominal=graphs["weight"] * graphs["round"].map(uses)).dropna(subset="nominal")
     table = promised.groupby(LINK)[["nominal"]].sum()
 
-    on_time = of_kind("deliver") & pc.field("reason").is_null() & pc.field("relay").is_null()
+    direct = pc.field("reason").is_null() & pc.field("relay").is_null()
+    on_time = of_kind("deliver") & direct
     ours = (pc.field("algorithm") == label) & (pc.field("round") <= rounds) & pc.field("dst").isin(receivers)
     weights = pa.Table.from_pandas(graphs, preserve_index=False)
 
@@ -59,9 +60,12 @@ def _achieved(run: Run, label: str, rounds: int, receivers: list[int]) -> pd.Dat
             nearby = weights.filter(pc.field("round").isin(np.unique(slots)))
             yield used.join(nearby, ["round", *LINK], join_type="inner", use_threads=False)
 
-    for column, where in {"fresh": on_time, "reused": of_kind("reuse")}.items():
+    for column, where in {"sent": of_kind("send") & direct, "fresh": on_time, "reused": of_kind("reuse")}.items():
         sums = fold(weighted(where), weights.slice(0, 0), LINK, {column: ("weight", "sum")}).set_index(LINK)
         table[column] = sums[column].reindex(table.index, fill_value=0.0)
+    # An algorithm may exchange more than once in a round, and each time the weights sum to one.
+    exchanges = np.ceil((table.pop("sent") / table["nominal"]).dropna().to_numpy().max(initial=1) - 0.01)
+    table[["fresh", "reused"]] /= exchanges
     table = (table / rounds).reset_index()
 
     # Weight that went to no neighbour stayed with the receiver.

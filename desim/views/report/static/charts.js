@@ -10,12 +10,9 @@ function timeAxis(pen, fromS, toS) {
   const [left, right] = [MARGIN_REM.left * pen.rem, pen.width - MARGIN_REM.right * pen.rem];
   const [top, bottom] = [MARGIN_REM.top * pen.rem, pen.height - MARGIN_REM.bottom * pen.rem];
   const x = (t) => left + ((t - fromS) / (toS - fromS)) * (right - left);
-  const roughS = ((toS - fromS) * 4.5 * pen.rem) / Math.max(right - left, 1);
-  const power = 10 ** Math.floor(Math.log10(roughS));
-  const stepS = power * [1, 2, 5, 10].find((factor) => factor * power >= roughS);
-  for (let tick = Math.ceil(fromS / stepS); tick * stepS <= toS; tick++) {
-    pen.line([[x(tick * stepS), top], [x(tick * stepS), bottom]], { stroke: PAINT.grid });
-    pen.text(`${Number((tick * stepS).toPrecision(8))} s`, [x(tick * stepS), bottom + 0.85 * pen.rem]);
+  for (const tick of roundTicks(fromS, toS, Math.max(2, (right - left) / (4.5 * pen.rem)))) {
+    pen.line([[x(tick), top], [x(tick), bottom]], { stroke: PAINT.grid });
+    pen.text(`${tick} s`, [x(tick), bottom + 0.85 * pen.rem]);
   }
   const cursor = (t) => pen.line([[x(t), top - 4], [x(t), bottom + 2]], { stroke: PAINT.ink, width: 2 });
   return { left, right, top, bottom, x, cursor };
@@ -40,16 +37,15 @@ function drawCurve(canvas, trace, t) {
   if (curve.length) {
     const scale = makeScale(Math.min(...curve.map((p) => p.low)), Math.max(...curve.map((p) => p.high)));
     const y = (loss) => bottom - scale.share(loss) * (bottom - top);
-    for (const share of [0, 1 / 3, 2 / 3, 1]) {
-      const level = bottom - share * (bottom - top);
-      pen.line([[left, level], [right, level]], { stroke: PAINT.grid });
-      pen.text(formatNumber(scale.value(share)), [left - 0.5 * pen.rem, level], { align: "right" });
+    for (const tick of scale.ticks(6)) {
+      pen.line([[left, y(tick)], [right, y(tick)]], { stroke: PAINT.grid });
+      pen.text(formatNumber(tick, 6), [left - 0.5 * pen.rem, y(tick)], { align: "right" });
     }
     const path = (points, key) => points.map((point) => [x(point.t), y(point[key])]);
     pen.polygon([...path(curve, "high"), ...path(curve, "low").reverse()], { fill: trace.colour, alpha: 0.16 });
-    pen.line(path(curve, "mean"), { stroke: trace.colour, width: 2, alpha: 0.45 });
+    pen.line(path(curve, "mean"), { stroke: trace.colour, width: 1.5, alpha: 0.8 });
     const past = path(curve.filter((point) => point.t <= t), "mean");
-    pen.line(past, { stroke: trace.colour, width: 3 });
+    pen.line(past, { stroke: trace.colour, width: 3.5 });
   } else {
     pen.text("No loss was measured here", [(left + right) / 2, (top + bottom) / 2]);
   }

@@ -11,19 +11,36 @@ const LOG_RATIO = 5; // Losses that span more than this factor are spread out lo
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 const remPx = () => parseFloat(getComputedStyle(document.documentElement).fontSize);
 
-function formatNumber(value) {
+function formatNumber(value, digits = 3) {
   const plain = value === 0 || (Math.abs(value) >= 1e-3 && Math.abs(value) < 1e6);
-  return plain ? Number(value.toPrecision(3)).toLocaleString("en", { maximumFractionDigits: 5 }) : value.toExponential(1);
+  return plain ? Number(value.toPrecision(digits)).toLocaleString("en", { maximumFractionDigits: 5 }) : value.toExponential(1);
 }
 
-/** Maps low..high to 0..1 and back. */
+/** The multiples, within the interval, of the smallest round step that gives at most `most` steps. */
+function roundTicks(low, high, most) {
+  const rough = (high - low) / most;
+  if (!(rough > 1e-9 * Math.abs(high))) return [low];
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+  const first = Math.ceil(low / step);
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, k) => Number(((first + k) * step).toPrecision(12)));
+}
+
+function logTicks(low, high, most) {
+  const powers = roundTicks(Math.log10(low), Math.log10(high), most).filter(Number.isInteger);
+  if (high > 100 * low) return powers.map((power) => 10 ** power);
+  const decade = 10 ** Math.floor(Math.log10(low));
+  return [1, 2, 5, 10, 20, 50, 100, 200, 500].map((factor) => factor * decade).filter((tick) => low <= tick && tick <= high);
+}
+
+/** Maps low..high to 0..1. */
 function makeScale(low, high) {
   const log = low > 0 && high > LOG_RATIO * low;
-  const [forward, back] = log ? [Math.log, Math.exp] : [Number, Number];
+  const forward = log ? Math.log : Number;
   const [start, span] = [forward(low), forward(high) - forward(low) || 1];
   return {
     share: (value) => (log && value <= 0 ? 0 : clamp((forward(value) - start) / span, 0, 1)),
-    value: (share) => back(start + share * span),
+    ticks: (most) => (log ? logTicks : roundTicks)(low, high, most),
   };
 }
 

@@ -15,7 +15,7 @@ class Player {
     byId("loss-low").textContent = formatNumber(data.lossRange[0]);
     byId("loss-high").textContent = `${formatNumber(data.lossRange[1])} or more`;
     this.listen();
-    this.choose(0);
+    this.choose(data.opening);
   }
 
   listen() {
@@ -117,7 +117,9 @@ class Player {
     byId("scrub").setAttribute("aria-valuetext", time);
     for (const name in trace.counted) byId(`count-${name}`).textContent = trace.count(name, t).toLocaleString("en");
 
-    const rounds = Array.from({ length: trace.clients }, (_, client) => trace.round(client, t));
+    const [down, everyone] = [trace.downNodes(t), [...Array(trace.clients).keys()]];
+    const working = everyone.filter((client) => !down.has(client));
+    const rounds = (working.length ? working : everyone).map((client) => trace.round(client, t));
     const [first, last] = [Math.min(...rounds), Math.max(...rounds)];
     byId("round").textContent = first === last ? `round ${first}` : `rounds ${first}–${last}`;
     const loss = trace.loss(node, t);
@@ -125,7 +127,7 @@ class Player {
       `round ${trace.round(node, t)}`,
       loss !== undefined && `loss ${formatNumber(loss)}`,
       trace.leader(t) === node && "leader",
-      trace.downNodes(t).has(node) && "down",
+      down.has(node) && "down",
     ];
     byId("client-state").textContent = state.filter(Boolean).join(" · ");
   }

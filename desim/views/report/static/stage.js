@@ -16,11 +16,11 @@ class Stage {
     const pen = new Pen(this.canvas);
     this.arrange(pen, trace);
     const links = trace.linksAt(t);
-    const alpha = clamp(200 / links.length, 0.15, 1);
+    const alpha = clamp(90 / links.length, 0.12, 1);
     for (const [src, dst, works] of links) pen.link(...this.ends(src, dst), works, alpha);
     this.drawReuses(pen, trace, t);
-    this.drawNodes(pen, trace, t, chosen);
     this.drawMessages(pen, trace, t);
+    this.drawNodes(pen, trace, t, chosen);
   }
 
   /** The node under a point of the canvas, or -1. */

@@ -89,7 +89,7 @@ class Trace {
     return new Set(this.downs.filter(([, start, end]) => start <= t && t < end).map(([node]) => node));
   }
 
-  /** Each node's out-links in the round that it is in, as [src, dst, works]. */
+  /** Each node's out-links in the round that it is in (or in this slot, if they follow the clock), as [src, dst, works]. */
   linksAt(t) {
     const found = [];
     const add = (src, dst) => found.push([src, dst, this.works(src, dst, t)]);
@@ -100,7 +100,8 @@ class Trace {
       }
       return found;
     }
-    const graphOf = Array.from({ length: this.clients }, (_, node) => this.graphOfRound[this.round(node, t) - 1]);
+    const number = (node) => (this.slotS ? Math.floor(t / this.slotS) : this.round(node, t) - 1);
+    const graphOf = Array.from({ length: this.clients }, (_, node) => this.graphOfRound[number(node)]);
     for (const graph of new Set(graphOf)) {
       const [sources, targets] = this.links[graph] ?? [[], []];
       sources.forEach((src, row) => graphOf[src] === graph && add(src, targets[row]));
