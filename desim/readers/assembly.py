@@ -76,8 +76,8 @@ def assemble(measured: Measured, choices: Choices, notes: list[str]) -> Network:
         name for client, name in enumerate(names) if not histories[SERVER, client] or not histories[client, SERVER]
     ]:
         notes.append(f"a server at {measured.sites[server]} has no route to or from {some(lost)}")
-    links = {pair: _link(history, choices) for pair, history in histories.items() if history}
-    return Network(topology, _DEAD, links=links, sites=names, **choices.passed_on)
+    links = {pair: _link(history, choices) if history else _DEAD for pair, history in histories.items()}
+    return Network(topology, choices.link, links=links, sites=names, **choices.passed_on)
 
 
 def _find(names: Sequence[str], site: Site, setting: str) -> int:

@@ -13,7 +13,7 @@ from desim.data import numbers
 from desim.data.delimited import Table
 from desim.errors import FileError
 from desim.readers.attributes import any_measured
-from desim.readers.edge_list import find_ends, find_time, read_times_s
+from desim.readers.edge_list import find_ends, find_time, name_same_sites, read_times_s
 from desim.readers.measured import Hints, Intervals, Measured, Pair, number_sites
 
 KIND = "contact trace"
@@ -30,8 +30,10 @@ def is_one_trace(lines: Sequence[str]) -> bool:
 def is_contact_table(table: Table, hints: Hints) -> bool:
     """Without a header, `time i j` and `i j latency` are both three numbers: times come in steps of 20, or are huge."""
     first = table.row(0)
-    if find_ends(first, hints) and find_time(first, hints):
-        return not any_measured(first) and hints.columns.keys() <= {"time", "src", "dst"}
+    if (ends := find_ends(first, hints)) and find_time(first, hints):
+        if any_measured(first) or hints.columns.keys() - {"time", "src", "dst"}:
+            return False
+        return table.width == 3 or name_same_sites(table, *map(first.index, ends), first_row=1)
     if table.width < 3 or not any(map(numbers.is_number, first)):
         return False
     times, text = numbers.parse_numbers(table.column(0), table.decimal)

@@ -10,7 +10,7 @@ from desim.data import numbers
 from desim.data.delimited import Table
 from desim.errors import FileError
 from desim.readers import units
-from desim.readers.attributes import Attributes, named_column
+from desim.readers.attributes import Attributes, any_measured, named_column
 from desim.readers.measured import Hints, History, Measured, Measurement, Pair, from_zero, number_sites
 
 KIND = "edge list"
@@ -47,15 +47,21 @@ def read_times_s(table: Table, column: int, first_row: int) -> Array:
 
 
 def is_edge_list(table: Table, hints: Hints) -> bool:
-    """Without a header: two columns of names that overlap, and perhaps one of numbers."""
+    """Data, too, may have columns called a and b, or source and target. So the values must bear the names out."""
     first = table.row(0)
-    if find_ends(first, hints):
-        return not all(len(name) == 1 for name in first) or table.width <= 3
+    if ends := find_ends(first, hints):
+        if hints.columns or any_measured(first) or table.width == 2:
+            return True
+        return (len(ends[0]) > 1 or table.width == 3) and name_same_sites(table, *map(first.index, ends), first_row=1)
     if table.width not in (2, 3) or (table.width == 3 and not first[2][:1].isdigit()):
         return False
-    src, dst = (set(table.column(column).to_pylist()) for column in (0, 1))
-    names = all(map(numbers.is_name, src | dst))
-    return names and bool(src & dst or len(src) == 1)
+    return name_same_sites(table, 0, 1, first_row=0)
+
+
+def name_same_sites(table: Table, one: int, other: int, *, first_row: int) -> bool:
+    """Whether two columns hold names that overlap, or those of a star."""
+    src, dst = (set(table.column(column, first_row).to_pylist()) for column in (one, other))
+    return all(map(numbers.is_name, src | dst)) and bool(src & dst or len(src) == 1)
 
 
 def read_edge_list(table: Table, hints: Hints, notes: list[str]) -> Measured:
