@@ -94,7 +94,6 @@ class Evaluator:
             self._close(min(self._open))
         if self._setup.stop_accuracy is not None and len(self._unmeasured) >= len(self._sampled - self._away):
             self._measure()
-            self._check_target(self._setup.stop_accuracy)
 
     def _enter(self, round: int, model: Array, report: _Report | None) -> None:
         if report is not None:
@@ -145,6 +144,8 @@ class Evaluator:
         self._latest.update((report.client, report) for report in reports)
         if not all(report.loss <= self._loss_limit for report in reports):
             raise Diverged
+        if self._setup.stop_accuracy is not None:
+            self._check_target(self._setup.stop_accuracy)
 
     def _score(self, reports: list[_Report], round: int) -> None:
         objective, models = self._objective, [report.model for report in reports]

@@ -1,0 +1,72 @@
+"""What every algorithm must do."""
+
+import networkx as nx
+import numpy as np
+import pytest
+from support import centres, journeys, rows, simulate
+
+import desim as ds
+
+CLASSES = [
+    kind
+    for kind in map(ds.__getattr__, ds.__all__)
+    if isinstance(kind, type) and issubclass(kind, ds.Algorithm) and kind is not ds.Algorithm
+]
+
+
+@pytest.fixture(params=CLASSES, ids=lambda kind: kind.__name__)
+def method(request):
+    return request.param(epsilon=1e4) if request.param is ds.PrivateDSGD else request.param()
+
+
+def test_it_solves_a_small_problem_on_perfect_links(method):
+    points = np.array([2.0, -1.0, 0.0]) + 0.2 * centres(6)
+    optimum = points.mean(axis=0) * 1.5 / np.linalg.norm(points.mean(axis=0))
+    run = simulate(method, ds.exponential(6), problem=ds.Quadratic(points, ds.L2Ball(1.5)), rounds=200)
+    assert np.linalg.norm(run.models["a"] - optimum, axis=1).max() < 0.1
+    assert run.metrics.violation.max() < 1e-9
+    assert run.summary[["status", "rounds", "dropped"]].values.tolist() == [["complete", 200, 0]]
+
+
+@pytest.mark.filterwarnings("ignore::desim.errors.DesimWarning")
+@pytest.mark.parametrize(
+    ("topology", "link", "settings"),
+    [
+        (ds.ring(1), ds.Link(), {}),
+        (ds.ring(4), ds.Link(0.1, loss=1), {}),
+        (ds.ring(4), ds.Link(), {"compute_s": 0, "patience_s": 0}),
+        (ds.ring(5, directed=True), ds.Link(0.1, loss=0.3), {}),
+        (nx.path_graph(5), ds.Link(0.1, loss=0.3), {"round_s": 0.5}),
+        (nx.empty_graph(3), ds.Link(), {}),
+    ],
+    ids=["one client", "all lost", "one instant", "one-way ring", "line", "no links"],
+)
+def test_it_ends_in_a_corner(method, topology, link, settings):
+    run = simulate(method, topology, link, rounds=8, **settings)
+    assert run.summary[["status", "rounds"]].values.tolist() == [["complete", 8]]
+    assert set(rows(run, "finish").client) >= set(run.clients.client)
+    assert len(journeys(run.events)) == run.summary.messages[0]
+
+
+@pytest.mark.parametrize("method", [ds.Swarm(0.3), ds.FedAvg(0.3), ds.RotatingDPFedAvg(0.3, copies=1, retries=2)])
+def test_leaders_survive_heavy_loss(method):
+    problem = ds.Quadratic(3 + 0.01 * centres(8))
+    run = simulate(method, ds.random_directed(8, 2), ds.Link(0.05, loss=0.4), problem=problem, rounds=150)
+    np.testing.assert_allclose(run.models["a"], 3, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("election", "expected"),
+    [
+        ("rotating_degree", [1, 3, 4, 0, 2, 1]),
+        ("highest_degree", [1] * 6),
+        ("round_robin", [0, 1, 2, 3, 4, 0]),
+        (lambda ballot: 4 - ballot.round % 2, [3, 4] * 3),
+    ],
+)
+def test_election_rules(election, expected):
+    graph = nx.Graph([(1, 2), (1, 5), (2, 3), (2, 4), (2, 5), (3, 4), (4, 5)])
+    run = simulate(ds.RotatingDPFedAvg(election=election), graph, ds.Link(0.05), rounds=6)
+    assert rows(run, "election").client.tolist() == expected
+    trained = rows(run, "compute").groupby("round").client.apply(set).tolist()
+    assert trained == [{peer - 1 for peer in graph[leader + 1]} for leader in expected]

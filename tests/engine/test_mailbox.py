@@ -1,0 +1,107 @@
+"""Rounds, waiting and missing neighbours, against hand-worked cases."""
+
+import numpy as np
+import pytest
+from support import algorithm, journeys, rows, simulate
+
+import desim as ds
+
+
+def mixes(network, rounds=4, gather=None, **settings):
+    """What client 1 of a pair gets from mixing, when client 0 sends 10 × the round and it holds 0."""
+    seen = []
+
+    def body(client):
+        for t in client.rounds():
+            client.broadcast(value=0.0 if client.id else 10.0 * t)
+            inbox = yield client.gather(**gather or {})
+            if client.id:
+                seen.append((inbox.mix("value"), [message.round for message in inbox.fresh]))
+            client.report(client.initial_model)
+
+    return seen, simulate(algorithm(body), network=network, rounds=rounds, **settings)
+
+
+@pytest.mark.parametrize(
+    ("gather", "expected"),
+    [
+        ({}, [5, 5, 5, 0, 0]),
+        ({"max_age": 1}, [5, 5, 0, 0, 0]),
+        ({"max_age": None}, [5, 5, 5, 5, 5]),
+        ({"missing": "skip"}, [5, 0, 0, 0, 0]),
+    ],
+)
+def test_a_missing_neighbour_is_reused_up_to_an_age_or_skipped(gather, expected):
+    seen, _ = mixes(ds.Network(ds.ring(2), faults=[ds.Outage([(0, 1)], 0.5)]), 5, gather, round_s=1)
+    assert [value for value, _ in seen] == expected
+
+
+def test_a_late_message_refreshes_the_cache_but_never_replaces_a_newer_one():
+    schedule = ds.LinkSchedule({0: ds.Link(2.5), 1: ds.Link(0.1), 2: ds.Link(1.5), 3: ds.Link(loss=1)})
+    seen, run = mixes(ds.Network(ds.ring(2), links={(0, 1): schedule}), round_s=1)
+    assert seen == [(0, []), (10, [2]), (10, [1]), (15, [3])]
+    assert rows(run, "reuse").age.tolist() == [1, 1]
+    assert run.summary.late[0] == 2
+
+
+def test_a_delivery_comes_before_a_deadline_at_the_same_instant():
+    seen, run = mixes(ds.Network(ds.ring(2), ds.Link(0.5)), patience_s=0.5)
+    assert [value for value, _ in seen] == [5, 10, 15, 20]
+    assert rows(run, "timeout").empty
+
+
+def test_early_messages_wait_for_their_round_up_to_the_horizon():
+    faults = [ds.Straggler(1, 1000)]
+    run = simulate(ds.DGD(), network=ds.Network(ds.ring(2), faults=faults), patience_s=0, horizon_rounds=3, rounds=8)
+    ends = journeys(run.events).query("src == 0")
+    assert ends.reason_end.fillna("").tolist() == [""] * 4 + ["too_early"] * 4
+    assert rows(run, "timeout").query("client == 1")["round"].tolist() == [5, 6, 7, 8]
+
+
+def test_time_outs_cascade_but_a_timetable_has_no_late_messages():
+    link = ds.Link(ds.LogNormal(0.04, 0.5), loss=0.3)
+    patient = simulate(ds.DGD(), ds.random_directed(20), link, patience_s=0.5, rounds=40).summary.iloc[0]
+    timetabled = simulate(ds.DGD(), ds.random_directed(20), link, round_s=0.5, rounds=40).summary.iloc[0]
+    assert patient.late > 0.03 * patient.messages
+    assert timetabled.late == 0 and timetabled.time_s == pytest.approx(40 * 0.5 + 0.05)
+
+
+def test_two_exchanges_in_a_round_stay_apart():
+    results = []
+
+    def body(client):
+        for t in client.rounds():
+            client.broadcast(a=float(client.id))
+            first = (yield client.gather()).mix("a")
+            client.broadcast(b=float(t * client.id))
+            results.append((first, (yield client.gather()).mix("b") / t))
+            client.report(client.initial_model)
+
+    simulate(algorithm(body), ds.complete(3), ds.Link(ds.Uniform(0, 0.2)))
+    np.testing.assert_allclose(results, np.ones((30, 2)))
+
+
+def test_changing_a_sent_array_does_not_change_the_message():
+    received = []
+
+    def body(client):
+        x = client.initial_model
+        client.broadcast(x=x)
+        x += 1
+        received.append((yield client.receive())["x"])
+        client.report(x)
+
+    simulate(algorithm(body), ds.ring(2), ds.Link(0.1), rounds=1)
+    assert not np.any(received) and not received[0].flags.writeable
+
+
+def test_an_algorithm_without_rounds_ends_after_as_many_reports():
+    def body(client):
+        x = client.initial_model
+        while True:
+            x = x - 0.5 * (yield client.gradient(x))
+            client.report(x)
+
+    run = simulate(algorithm(body), problem=ds.Quadratic(np.ones((5, 1))), rounds=6)
+    np.testing.assert_allclose(run.models["a"], 1 - 0.5**6)
+    assert run.summary.rounds[0] == 6
