@@ -1,0 +1,130 @@
+"""Time desim and its peers on the same work, in turn: python benchmarks/peers.py [ROW...]
+
+The peers live in an environment of their own, which the first run creates. docs/performance.md has the method.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import platformdirs
+
+HERE = Path(__file__).resolve().parent
+NO_TELEMETRY = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+class Side(NamedTuple):
+    tool: str  # sides/with_TOOL.py
+    work: str
+    rounds: int
+
+
+class Row(NamedTuple):
+    title: str
+    unit: str
+    peer: Side
+    ours: Side
+    repeats: int = 3
+
+
+ROWS = {
+    "simpy": Row("DGD, 1,000 clients", "messages", Side("simpy", "textbook", 25), Side("desim", "messages", 25)),
+    "gossipy": Row("Gossip, softmax", "client-rounds", Side("gossipy", "gossip", 15), Side("desim", "gossip", 80)),
+    "flower": Row("FedAvg, softmax", "client-rounds", Side("flower", "fedavg", 10), Side("desim", "fedavg", 100), 1),
+    "tvopt": Row("DGD, quadratic", "client-rounds", Side("tvopt", "dgd", 300), Side("desim", "quadratic", 300)),
+    "cnn": Row("DGD, CNN", "batches", Side("torch", "loop", 20), Side("desim", "cnn", 40), 2),
+    "lossy-cnn": Row("DGD, CNN, 20% loss", "batches", Side("torch", "loop", 20), Side("desim", "lossy_cnn", 30), 1),
+}
+
+
+def peers_python(folder: Path) -> Path:
+    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+    wanted, installed = HERE / "requirements.txt", folder / "requirements.txt"
+    if not installed.exists() or installed.read_text() != wanted.read_text():
+        print(f"Installing the peers in {folder}", file=sys.stderr)
+        if not (folder / "pyvenv.cfg").exists():
+            venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+        torch = importlib.metadata.version("torch").split("+")[0]  # The same release on both sides.
+        for packages in ([f"torch=={torch}"], ["-r", str(wanted)]):
+            subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+        shutil.copy(wanted, installed)
+    return python
+
+
+def loopback_only() -> list[str] | None:
+    """A prefix that runs a command with no network but loopback, or None where that cannot be had."""
+    if not shutil.which("unshare"):
+        return None
+    prefix = ["unshare", "-n" if os.getuid() == 0 else "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    return prefix if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0 else None
+
+
+def run_side(side: Side, options: argparse.Namespace) -> dict:
+    python = sys.executable if side.tool in ("desim", "torch") else peers_python(options.environment.absolute())
+    isolation = (loopback_only() or []) if side.tool == "flower" else []
+    rounds = max(2, round(side.rounds * options.size))
+    with tempfile.TemporaryDirectory() as scratch:
+        result = Path(scratch) / "result.json"
+        command = [*isolation, python, HERE / "sides" / f"with_{side.tool}.py", side.work, str(rounds), result]
+        environment = os.environ | NO_TELEMETRY | {"PYTHONPATH": str(HERE / "sides"), "FLWR_HOME": scratch}
+        ended = subprocess.run(command, env=environment, cwd=scratch, capture_output=True, text=True)
+        if ended.returncode or not result.exists():
+            sys.exit(f"{side.tool} failed:\n{ended.stderr[-3000:]}")
+        return json.loads(result.read_text())
+
+
+def rate(results: list[dict]) -> float:
+    return statistics.median(result["count"] / result["seconds"] for result in results)
+
+
+def compare(row: Row, options: argparse.Namespace) -> list[str]:
+    """Print the row, and return the notes that go under the table."""
+    turns = [(run_side(row.peer, options), run_side(row.ours, options)) for _ in range(options.repeats or row.repeats)]
+    theirs, ours = ([turn[side] for turn in turns] for side in (0, 1))
+    rates = f"{rate(theirs):,.0f} | {rate(ours):,.0f} | {rate(ours) / rate(theirs):.2f}×"
+    print(f"| {row.title} | {row.peer.tool} | {row.unit}/s | {rates} |", flush=True)
+    if row.peer.tool == "simpy":
+        bare = rate([run_side(Side("simpy", "bare", 100), options)])
+        events = rate(ours) * 5 / 4  # Four deliveries and one computation a client and round.
+        return [f"Bare SimPy does {bare:,.0f} events/s, and desim {events:,.0f}: {events / bare:.0%} of that."]
+    if theirs[0].get("models"):
+        as_long = row.ours._replace(rounds=row.peer.rounds)
+        models = (ours[0] if as_long == row.ours else run_side(as_long, options))["models"]
+        difference = np.abs(np.subtract(models, theirs[0]["models"])).max()
+        return [f"After the same rounds, desim's and {row.peer.tool}'s models differ by at most {difference:.1e}."]
+    return []
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
+    parser.add_argument("--environment", type=Path, default=platformdirs.user_cache_path("desim") / "peers")
+    parser.add_argument("--size", type=float, default=1.0, help="multiplies every side's rounds")
+    parser.add_argument("--repeats", type=int, help="turns for each side, of which the median is shown")
+    parser.add_argument("--allow-network", action="store_true", help="run Flower also where it cannot be isolated")
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in ROWS]:
+        parser.error(f"unknown row {unknown[0]!r}; choose from {', '.join(ROWS)}")
+    print("| Work | Peer | Unit | Peer's rate | desim's rate | Ratio |")
+    print("|---|---|---|---|---|---|")
+    notes = []
+    for name in options.rows or ROWS:
+        if name == "flower" and not options.allow_network and not loopback_only():
+            notes.append("Flower was left out, since `unshare` cannot cut it off the network. See --allow-network.")
+        else:
+            notes += compare(ROWS[name], options)
+    print("", *notes, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
