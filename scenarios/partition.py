@@ -1,4 +1,4 @@
-"""A third of the clients are cut off for a while, and then the network heals.
+"""Some of the clients are cut off for a while, and then the network heals.
 
 Under DGD each side learns on from the classes that it holds, so the two drift apart, and agree again afterwards.
 FedAvg's server goes on without those cut off, and a Swarm leader reaches only its own side. With `one_way`, those cut
@@ -14,13 +14,12 @@ def scenario(
     start_s: float = 40.0,
     end_s: float = 70.0,
     one_way: bool = False,
+    cut_off: int = 4,
     clients: int = 12,
     file: str = "",
     rounds: int = 200,
 ) -> ds.Scenario:
-    if file:
-        clients = ds.read_network(file).clients
-    faults = [ds.Partition(range(max(1, clients // 3)), start_s, end_s, one_way=one_way)]
+    faults = [ds.Partition(range(cut_off), start_s, end_s, one_way=one_way)]
     link = ds.Link(latency_s=ds.LogNormal(median=0.02, sigma=0.3))
     return ds.Scenario(
         network=ds.read_network(file, faults=faults) if file else ds.Network(ds.grid(clients), link, faults=faults),

@@ -16,9 +16,7 @@ def _option(help: str, panel: str | None = None, *names: str) -> Any:
 
 
 def inspect(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="A file, or latency matrices in order of time.")
-    ],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="A file, or latency matrices in order of time.")],
     as_json: Annotated[bool, _option("Print one JSON object.", None, "--json")] = False,
     format: Annotated[str | None, _option("matrix, edges, contacts, gml, graphml or data.")] = None,
     decimal: Annotated[str | None, _option("The decimal mark, . or ,")] = None,

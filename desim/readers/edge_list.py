@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -44,6 +45,15 @@ def read_times_s(table: Table, column: int, first_row: int) -> Array:
         raise FileError(f"{table.place(row + first_row)}: the time is missing")
     named = units.unit_in(table.row(0)[column], units.CLOCK) if first_row else None
     return units.scaled(values, sizes, lambda: named or 1.0)
+
+
+def with_bare_latency(table: Table, hints: Hints) -> Hints:
+    """In `from,to,ms` and `from,to,time_ms`, the last column is a latency, although no word says so."""
+    *ends, last = table.row(0)
+    if hints.columns or hints.format not in (None, "edges") or tuple(ends) != find_ends(ends, hints):
+        return hints
+    bare = {*units.words(last)} <= {"time", *units.SECONDS} and (units.unit_in(last, units.SECONDS) or 1) < 1
+    return replace(hints, columns={"latency": last}) if bare else hints
 
 
 def is_edge_list(table: Table, hints: Hints) -> bool:

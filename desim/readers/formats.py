@@ -40,6 +40,7 @@ def read_measured(paths: Sequence[FilePath], hints: Hints, notes: list[str]) -> 
         measured = contact_trace.read_one_trace(file, lines, hints, notes)
     else:
         table = read_table(file, lines, hints.decimal, notes)
+        hints = edge_list.with_bare_latency(table, hints)
         format = hints.format or _table_format(table, hints)
         if format == "matrix":
             return matrix.read_matrices([table], hints, notes)

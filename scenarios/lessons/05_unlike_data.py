@@ -19,5 +19,4 @@ def scenario(iid: bool = False, step: float = 0.05, rounds: int = 600) -> ds.Sce
         problem=ds.Logistic(ds.digits(), split=split, batch_size=None, ridge=0.1),
         algorithms={"dgd": ds.DGD(step=step), "gradient tracking": ds.GradientTracking(step=step)},
         rounds=rounds,
-        evaluation=ds.Evaluation(every=10),
     )

@@ -114,6 +114,11 @@ def test_columns_are_known_by_their_usual_names_and_units(tmp_path, text):
     assert (link.latency_s, link.loss, link.bandwidth_bps) == pytest.approx((0.01, 0.05, 8e6))
 
 
+@pytest.mark.parametrize("name", ["ms", "Time (ms)"])
+def test_a_third_column_of_milliseconds_is_a_latency(tmp_path, name):
+    assert latencies_ms(ds.read_network(save(tmp_path, f"from,to,{name}\na,b,5\n"))) == {("a", "b"): 5, ("b", "a"): 5}
+
+
 def test_direction_time_and_odd_columns_of_an_edge_list(tmp_path):
     ring = save(tmp_path, "0 1 5\n1 2 6\n2 0 7\n")
     assert latencies_ms(ds.read_network(ring, directed=True)) == {("0", "1"): 5, ("1", "2"): 6, ("2", "0"): 7}

@@ -13,7 +13,7 @@ MATRIX = ",Oslo,Rome,Lima,Pune\nOslo,0,40,220,150\nRome,40,0,230,130\nLima,220,2
 CONTACTS = "".join(f"{20 * step} {step % 4} {(step + 1) % 4}\n" for step in range(1, 41))
 BRIEFLY = {
     "geo_sites": {"stop_s": 3.0},
-    "partition": {"rounds": 30, "start_s": 3.0, "end_s": 6.0},
+    "partition": {"rounds": 30, "cut_off": 2, "start_s": 3.0, "end_s": 6.0},
     "churn": {"stop_s": 6.0, "mean_up_s": 5.0, "mean_down_s": 1.0},
     "moving_devices": {"rounds": 40},
 }
