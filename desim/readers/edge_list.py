@@ -34,7 +34,8 @@ def find_ends(names: Sequence[str], hints: Hints) -> tuple[str, str] | None:
 
 
 def find_time(names: Sequence[str], hints: Hints) -> str | None:
-    plain = (name for name in names if {*units.words(name)} - {*units.CLOCK} in ({word} for word in _TIME_WORDS))
+    free = [name for name in names if name not in hints.columns.values()]
+    plain = (name for name in free if {*units.words(name)} - {*units.CLOCK} in ({word} for word in _TIME_WORDS))
     return named_column(names, "time", hints) or next(plain, None)
 
 
