@@ -1,4 +1,4 @@
-"""How far a sweep is: a bar in a terminal or notebook, and a line a run in a log."""
+"""How far a sweep is: a bar in a terminal, and a line a run in a log or notebook."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -16,8 +16,8 @@ def progress_display(total: int, finished: int, *, shown: bool) -> Iterator[Call
         return
     if finished:
         print(f"{finished} of {total} runs are already finished.", file=sys.stderr)
-    console = Console(stderr=True)
-    live = console.is_terminal or console.is_jupyter
+    console = Console(stderr=True, force_jupyter=False)
+    live = sys.stderr.isatty()
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=console, transient=True)
     task, failures = bar.add_task("Runs", total=total, completed=finished), 0
