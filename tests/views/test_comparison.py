@@ -50,7 +50,7 @@ def test_intervals_and_bands_are_students(sweep):
 
     ax = sweep.plot("consensus", only="reuse").axes[0]
     corners = ax.collections[0].get_paths()[0].vertices
-    assert ax.get_xlabel() == "loss"
+    assert ax.get_xlabel() == "Knob: loss"
     np.testing.assert_allclose(np.unique(corners[corners[:, 0] == 0.5, 1]), interval(values))
 
 
@@ -82,7 +82,7 @@ def test_a_knob_that_is_not_a_number_gets_named_ticks():
 
 def test_the_report_has_the_plots_and_says_what_is_missing(sweep):
     page = sweep.report().read_text(encoding="utf-8")
-    assert "Final results against loss" in page
+    assert "Against the knob loss" in page
     assert "1 of its 8 runs are still to do" in page
     assert "&lt;b&gt;no&lt;/b&gt;" in page
     assert "±" in sweep._repr_html_()

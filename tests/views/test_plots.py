@@ -36,6 +36,16 @@ def test_a_curve_holds_the_mean_over_clients(lossy):
     np.testing.assert_allclose(line.get_xydata(), means.reset_index())
 
 
+def test_a_curve_in_time_holds_each_clients_latest_model_when_rounds_are_out_of_step():
+    network = ds.Network(ds.ring(4), faults=[ds.Straggler([0], 5), ds.Pause(1, 0.3, 1.5)])
+    run = ds.run(ds.Scenario(network, ds.Quadratic(np.eye(4)), {"gossip": ds.GossipLearning()}, rounds=20))
+    times_s, losses = run.plot("loss", x="time").axes[0].lines[0].get_data()
+    so_far = (run.metrics[run.metrics["time_s"] <= time_s + 1e-9] for time_s in times_s)
+    np.testing.assert_allclose(losses, [rows.groupby("client")["loss"].last().mean() for rows in so_far])
+    assert (np.diff(times_s) > 0).all()
+    assert losses[-1] == pytest.approx(run.summary["loss"][0])
+
+
 def test_an_algorithm_keeps_its_colour(lossy, ring):
     colour = to_hex(legend(lossy.plot("loss"))["swarm"].get_color())
     assert to_hex(legend(lossy.plot("consensus", only=["swarm"]))["swarm"].get_color()) == colour

@@ -108,6 +108,13 @@ def test_mixing_follows_graphs_that_change():
     np.testing.assert_allclose(table[["nominal", "achieved"]].T, [expected, expected])
 
 
+def test_a_run_without_messages_has_empty_tables():
+    run = ds.run(ds.Scenario(ds.Network(ds.complete(1)), ds.Quadratic(np.eye(1)), {"dgd": ds.DGD()}, rounds=2))
+    assert all(run.traffic(by).empty for by in ("algorithm", "link", "client", "kind", "round", "time"))
+    assert run.staleness().empty
+    assert run.progress()["bytes"].tolist() == [0, 0]
+
+
 def test_split_and_privacy(lossy):
     assert lossy.split().groupby("client")["records"].sum().tolist() == lossy.clients["records"].tolist()
     assert lossy.privacy()["epsilon"].max() == lossy.summary["epsilon"].max()

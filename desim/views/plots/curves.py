@@ -15,10 +15,12 @@ from desim.views.analysis import Member
 from desim.views.comparison import knob_text, varying
 from desim.views.plots.lines import LOG_RATIO, Line, Scale, captioned, draw, fit_scale, set_scale
 from desim.views.plots.style import Request, text, tick_text
+from desim.views.run import Run
 from desim.views.tables import learning
 from desim.views.tables.intervals import over_seeds
 
 MAX_PANELS = 12
+MAX_TIMES = 300
 # Curves share a start, so one far above it has run away. Final values may rightly differ by much more.
 FINAL_RUNAWAY_RATIOS = dict.fromkeys(("loss", "test_loss", "regret", "static_regret", "average_regret"), 10_000)
 RUNAWAY_RATIOS = FINAL_RUNAWAY_RATIOS | dict.fromkeys(("loss", "test_loss", "gap"), 100)
@@ -59,8 +61,13 @@ def over_run(request: Request, measure: Measure) -> Axes:
     troubles = _troubles(request.members)
     lines = []
     for (variant, label), own in table.groupby(["variant", "algorithm"], sort=False):
-        means = over_seeds(own, ["round"], measure.column).set_index("round").sort_index()
-        x = own[axis.column].groupby(own["round"]).mean()
+        if axis is TIME and measure is not TRAFFIC:
+            members = [member for member in request.members if member.variant == variant]
+            means = over_seeds(_by_time(members, label, own, measure), ["time_s"], measure.column)
+            x = means["time_s"]
+        else:
+            means = over_seeds(own, ["round"], measure.column).set_index("round").sort_index()
+            x = own[axis.column].groupby(own["round"]).mean().cummax()
         trouble = troubles.get((variant, label), "") if measure.column not in COSTS else ""
         lines.append(Line.of(label, x, means, trouble=trouble, panel=variant))
     axes = _draw_panels(request, lines, measure, every_point=False)
@@ -100,7 +107,7 @@ def over_knob(request: Request, measure: Measure, knob: str) -> Axes:
     axes = _draw_panels(request, lines, measure, every_point=True)
     log_x = numeric and min(values) > 0 and max(values) >= LOG_RATIO * min(values)
     for ax in axes:
-        ax.set(xlabel=text(knob) + (", log scale" if log_x else ""), xscale="log" if log_x else "linear")
+        ax.set(xlabel=f"Knob: {text(knob)}" + (", log scale" if log_x else ""), xscale="log" if log_x else "linear")
         ax.autoscale(axis="x")
         set_scale(ax.xaxis, log_x)
         if not numeric:
@@ -156,16 +163,36 @@ def _draw_panels(request: Request, lines: list[Line], measure: Measure, *, every
     return axes
 
 
+def _by_time(members: list[Member], label: str, rounds: pd.DataFrame, measure: Measure) -> pd.DataFrame:
+    """Each seed's curve at shared times: about one a round, and more wherever no round ended for a long while."""
+    times_s = np.sort(rounds.groupby("round")["time_s"].mean().to_numpy())
+    times_s = np.unique([*times_s[:: 1 + len(times_s) // MAX_TIMES], rounds["last_s"].max()])
+    gaps_s = np.diff(times_s)
+    lulls = np.flatnonzero(gaps_s > 4 * np.median(gaps_s) if len(gaps_s) else gaps_s)
+    filling = [np.linspace(times_s[at], times_s[at + 1], 2 + int(100 * gaps_s[at] / gaps_s.sum())) for at in lulls]
+    times_s = np.unique(np.concatenate([times_s, *filling]))
+    curves = []
+    for run in (member.run for member in members if label in member.run.labels):
+        values = learning.latest_means(run, label, times_s, "loss" if measure.column == "gap" else measure.column)
+        values = _gap(run, values) if measure.column == "gap" else values
+        curves.append(pd.DataFrame({"time_s": times_s, measure.column: values}))
+    return pd.concat(curves, ignore_index=True)
+
+
+def _gap(run: Run, losses: Any) -> Any:
+    optimum = run.info["problem"].get("optimal_loss")
+    return np.maximum(losses - (np.nan if optimum is None else optimum), 0)
+
+
 def _well_spaced(places: np.ndarray) -> bool:
     """Whether a tick at each place would leave room for its label."""
     return bool(np.diff(np.sort(places)).min(initial=np.inf) > 0.11 * np.ptp(places))
 
 
 def _derived(member: Member, table: pd.DataFrame) -> pd.DataFrame:
-    optimum = member.run.info["problem"].get("optimal_loss")
     return table.assign(
         variant=member.variant,
-        gap=np.nan if optimum is None else (table["loss"] - optimum).clip(lower=0),
+        gap=_gap(member.run, table["loss"]),
         average_regret=table["regret"] / table["round"],
         megabytes=table.get("bytes", np.nan) / 1e6,
     )

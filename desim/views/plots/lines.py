@@ -110,13 +110,16 @@ def draw(request: Request, ax: Axes, lines: Sequence[Line], scale: Scale, *, eve
         if spiky:
             ax.plot(x, y, ".", color=look["color"], markersize=4)
             line.remarks.append("zero where no dot")
+            look["linestyle"] = ""
         marked = None if every_point else list(known[-1:])
-        (handles[line.label],) = ax.plot(x, y, markevery=marked, **look | ({"linestyle": ""} if spiky else {}))
+        (handles[line.label],) = ax.plot(x, y, markevery=marked, **look)
         if np.isfinite(line.low).any():
             band = line.low[kept].clip(*far), line.high[kept].clip(*far)
             # The band of a line that is off the scale would cover everything, and mean nothing.
             shown = (y >= scale.low) & (y <= scale.high)
-            ax.fill_between(x, *band, where=shown.tolist(), color=look["color"], alpha=0.16, linewidth=0)
+            ax.fill_between(
+                x, *band, where=shown.tolist(), color=look["color"], alpha=0.16 if len(lines) < 5 else 0.09, linewidth=0
+            )
         for index in known if every_point else [] if spiky else known[-1:]:
             if not scale.low <= y[index] <= scale.high:
                 above = y[index] > scale.high

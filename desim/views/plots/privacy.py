@@ -44,6 +44,8 @@ def privacy(request: Request) -> Axes:
     (ax,) = request.panels()
     scale = measure_scale(lines + levels, measure)
     handles = captioned(draw(request, ax, lines, scale, every_point=not one_variant), lines)
+    for handle in handles.values() if one_variant else ():
+        handle.set(linewidth=1.1, markersize=10)  # The end is the result, and the path only context.
     for label, value in unprotected.items():
         level = ax.axhline(value, color=request.colour(label), linestyle="--", linewidth=1.3, zorder=1)
         handles[f"{label} (no guarantee)"] = level

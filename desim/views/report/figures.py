@@ -54,7 +54,7 @@ def comparison_figures(comparison: Comparison) -> dict[str, list[Plate]]:
     shared = [name for name in varying(knobs) if all(name in some for some in knobs)]
     finals = ("accuracy", "loss", "regret", "traffic", "time")
     sections = {
-        f"Final results against {knob}": _plates(comparison, [(name, f"knob_{knob}") for name in finals])
+        f"Against the knob {knob}": _plates(comparison, [(name, f"knob_{knob}") for name in finals])
         for knob in shared[:MAX_KNOBS]
     }
     curves = [("loss", "time"), ("accuracy", "time"), ("privacy", None)]

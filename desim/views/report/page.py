@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -20,6 +21,7 @@ from desim.views.run import Run
 
 SCRIPTS = ("trace.js", "drawing.js", "stage.js", "charts.js", "player.js")
 MAX_ROWS = 400
+MAX_ALERTS = 12
 MAX_SETTING_CHARACTERS = 2000
 INTERVAL_COLUMNS = {
     "accuracy": ("accuracy", formatting.percent),
@@ -73,8 +75,9 @@ def write_comparison_report(comparison: Comparison, path: Path) -> Path:
     alerts = (
         [f"This sweep is unfinished: {pending} of its {len(info['runs'])} runs are still to do."] if pending else []
     )
-    alerts += [f"Failed, {Path(entry['folder']).name}: {entry.get('error')}" for entry in failures[:10]]
-    alerts += [f"{len(failures) - 10} more runs failed."] if len(failures) > 10 else []
+    errors = Counter(entry.get("error") for entry in failures)
+    alerts += [f"{count} of the runs failed: {error}" for error, count in errors.most_common(MAX_ALERTS)]
+    alerts += ["sweep.json has further errors."] if len(errors) > MAX_ALERTS else []
     seeds = sorted({run.info["seed"] for run in runs})
     settings = {"Grid": info.get("grid"), "Fixed knobs": info.get("fixed"), "Runs": {"seeds": seeds}}
     return _write(
@@ -187,7 +190,8 @@ def _interval_text(row: Any) -> str:
 
 
 def _warnings(runs: list[Run]) -> list[str]:
-    return list(dict.fromkeys(warning for run in runs for warning in run.info.get("warnings") or []))[:20]
+    texts = list(dict.fromkeys(warning for run in runs for warning in run.info.get("warnings") or []))
+    return texts if len(texts) <= MAX_ALERTS else [*texts[:MAX_ALERTS], "run.json has further warnings."]
 
 
 def _knob_facts(knobs: dict[str, Any] | None) -> list[str]:

@@ -47,7 +47,9 @@ def _within(run: Run, shown: list[int], budget: int) -> dict[str, Any]:
     for done, entry in enumerate(entries):
         built[entry["label"]] = _algorithm(run, entry, shown, max(1, budget // (len(entries) - done)))
         budget -= built[entry["label"]]["events"]
-    algorithms = [built[label] | {"colour": palette.colour(positions[label])} for label in run.labels]
+    algorithms: list[dict[str, Any]] = [
+        built[label] | {"colour": palette.colour(positions[label])} for label in run.labels
+    ]
     algorithms = [algorithm for algorithm in algorithms if algorithm["events"]]
 
     troubled = {*summary.at_chance(run), *summary.diverged(run)}

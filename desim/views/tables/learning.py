@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from desim import checks
 from desim.errors import SettingError
-from desim.trace.folder import read_table
+from desim.trace.folder import read_table, scan
 from desim.views.tables.scanning import Measures, aggregate, node_names, ordered, rows
 
 if TYPE_CHECKING:
@@ -24,17 +25,35 @@ class NotMeasuredError(SettingError):
 
 def round_means(run: Run) -> pd.DataFrame:
     """Means over the clients measured in each round, and their largest ε."""
-    measures: Measures = {"clients": ("client", "count"), "epsilon": ("epsilon", "max")}
+    measures: Measures = {"clients": ("client", "count"), "epsilon": ("epsilon", "max"), "last_s": ("time_s", "max")}
     for name in AVERAGED:
         measures |= {name: (name, "sum"), f"measured_{name}": (name, "count")}
     table = aggregate(run, "metrics", ["algorithm", "round"], measures)
     for name in AVERAGED:
         table[name] /= table[f"measured_{name}"]
-    return ordered(run, table[["algorithm", "round", *AVERAGED, "epsilon", "clients"]], "round")
+    return ordered(run, table[["algorithm", "round", *AVERAGED, "epsilon", "clients", "last_s"]], "round")
+
+
+def latest_means(run: Run, label: str, times_s: np.ndarray, column: str) -> np.ndarray:
+    """At each time, the mean (for ε, the largest) of every measured client's latest value.
+
+    Means by round will not do against time: clients can be in very different rounds at one moment.
+    """
+    clients = pd.Index(run.info["algorithms"][run.labels.index(label)]["evaluation"]["clients"])
+    source = "regret" if column == "average_regret" else column
+    latest = np.full((len(times_s) + 1, len(clients)), np.nan)
+    for batch in scan(run.folder, "metrics", ["client", "round", "time_s", source], pc.field("algorithm") == label):
+        table = batch.to_pandas().dropna()
+        table["moment"] = np.searchsorted(times_s * (1 + 1e-12), table["time_s"])
+        table = table.sort_values("round").drop_duplicates(["moment", "client"], keep="last")
+        values = table[source] / table["round"] if column == "average_regret" else table[source]
+        latest[table["moment"], clients.get_indexer(table["client"])] = values
+    held = pd.DataFrame(latest[:-1]).ffill()
+    return (held.max(axis=1) if column == "epsilon" else held.mean(axis=1)).to_numpy()
 
 
 def progress(run: Run) -> pd.DataFrame:
-    table, tally = run._round_means.copy(), run._tally
+    table, tally = run._round_means.drop(columns="last_s"), run._tally
     sends = tally[tally["kind"] == "send"]
     table.insert(3, "bytes", 0)
     for label, sent in sends.groupby("algorithm"):

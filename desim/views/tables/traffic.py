@@ -69,9 +69,8 @@ def _by_client(run: Run) -> pd.DataFrame:
     arrivals: Measures = {"received": ("seq", "count"), "received_bytes": ("bytes", "sum")}
     received = aggregate(run, "events", ["algorithm", "dst"], arrivals, of_kind("deliver"))
     table = _outcomes(run, sent.rename(columns={"src": "client"}), ["client"])
-    table = table.merge(received.rename(columns={"dst": "client"}), how="outer", on=["algorithm", "client"])
-    numbers = table.columns[2:]
-    table[numbers] = table[numbers].fillna(0).astype("int64")
+    table = pd.concat([table, received.rename(columns={"dst": "client"})])
+    table = table.groupby(["algorithm", "client"]).sum().astype("int64").reset_index()
     table.insert(2, "site", table["client"].map(node_names(run)))
     return ordered(run, table, "client")
 
