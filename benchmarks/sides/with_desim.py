@@ -40,6 +40,8 @@ def measure(scenario: Callable[..., ds.Scenario], rounds: int, per_round: int) -
     timed(1)  # Imports.
     set_up_s = min(timed(1)[0] for _ in range(2))
     whole_s, models = timed(rounds + 1)
+    if whole_s < 2 * set_up_s:  # The difference would be mostly noise, so the set-up counts against desim.
+        set_up_s = 0
     return {"count": per_round * rounds, "seconds": whole_s - set_up_s, "models": models}
 
 
