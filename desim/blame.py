@@ -17,6 +17,8 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 def _is_users(filename: str) -> bool:
     if filename.startswith(str(_PACKAGE / "bundled")):
         return True
+    if filename.endswith(".pyx"):
+        return False
     return not filename.startswith((f"{_PACKAGE}/", f"{_PACKAGE}\\", "<frozen", "<string>", *_LIBRARIES))
 
 

@@ -27,7 +27,7 @@ class Plan:
     """One objective and one set of graphs serve all algorithms. `warnings` pairs a label (or None) with a sentence."""
 
     def __init__(self, scenario: Scenario, seed: int, only: Iterable[str] | None = None) -> None:
-        self.scenario, self.seed = scenario, checks.count("seed", seed, 0)
+        self.scenario, self.seed = scenario, seed
         wanted = [only] if isinstance(only, str) else list(only or scenario.algorithms)
         for label in wanted:
             checks.choice("algorithm", label, scenario.algorithms)

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from desim import blame, manifest
+from desim import blame, checks, manifest
 from desim.engine.setup import Setup
 from desim.engine.simulation import Simulation
 from desim.errors import FileError, SettingError, warn
@@ -42,6 +42,7 @@ def run(
     `scenario` is a Scenario, or a function, file or bundled name to call with `knobs`. Without `out`, the folder is a
     temporary one that lives as long as the Run, and gets no `overview` picture.
     """
+    seed = checks.count("seed", seed, 0)
     if out is not None:
         check_vacant(Path(out), overwrite=overwrite)
     origin = _origin(scenario)

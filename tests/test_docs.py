@@ -1,0 +1,37 @@
+"""The manual's examples run, its links lead somewhere, and it names the whole interface."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+import desim as ds
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+TEXTS = {name: page.read_text(encoding="utf-8") for name, page in PAGES.items()}
+EXAMPLES = {name: re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE) for name, text in TEXTS.items()}
+
+
+@pytest.mark.parametrize("name", [name for name, examples in EXAMPLES.items() if examples])
+def test_the_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    page = types.ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", page)
+    for example in EXAMPLES[name]:
+        exec(compile(example, name, "exec"), vars(page))
+    assert page.ds is ds
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_to_files(name):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)(?:#[^)]*)?\)", TEXTS[name])
+    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+
+
+def test_the_api_page_names_the_whole_interface_and_nothing_else():
+    assert set(re.findall(r"`ds\.(\w+)", TEXTS["api.md"])) == set(ds.__all__)
+    assert all(getattr(ds, name) is not None for name in ds.__all__)

@@ -1,0 +1,198 @@
+"""Random networks, faults and algorithms, against what must hold in any run.
+
+DESIM_FAULT_CASES=10000 runs the long mode, and DESIM_FAULT_SEED another set of cases.
+"""
+
+import math
+import os
+from collections import Counter
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import strategies as st
+
+import desim as ds
+from desim.engine.simulation import Simulation
+from desim.network.contacts import Contacts
+from desim.planning import Plan
+
+CASES = int(os.environ.get("DESIM_FAULT_CASES", 300))
+SELF_HEALING = [
+    lambda **options: ds.DGD(0.2, **options),
+    lambda **options: ds.PSGD(0.2, **options),
+    lambda **options: ds.FrankWolfe(**options),
+    lambda **options: ds.GossipLearning(0.2, **options),
+    lambda **options: ds.RobustDPDOPFO(**options),
+    lambda **options: ds.FedAvg(0.3, **options),
+    lambda **options: ds.FedAvg(0.3, fraction=0.5, **options),
+    lambda **options: ds.Swarm(0.2, copies=2, **options),
+    lambda **options: ds.Swarm(0.2, copies=1, retries=1, election="random", merge="geometric_median", **options),
+    lambda **options: ds.RotatingDPFedAvg(0.3, copies=1, **options),
+    lambda **options: ds.RotatingDPFedAvg(0.3, retries=2, election="highest_degree", **options),
+]
+OTHERS = [
+    lambda **options: ds.DPDOPFO(round_epsilon=1.0, **options),
+    lambda **options: ds.RobustDPDOPFO(2.0, **options),
+    lambda **options: ds.PrivateDSGD(2.0, **options),
+    lambda **options: ds.DPPSGD(round_epsilon=1.0, **options),
+    lambda **options: ds.RotatingDPFedAvg(noise_multiplier=1.0, clipping="difference", **options),
+    lambda **options: ds.FedAvg(noise_multiplier=1.0, **options),
+    ds.GradientTracking,
+    ds.PushPull,
+    ds.GradientPush,
+]
+# Round numbers, so that faults, deliveries and deadlines often fall on one instant.
+TIMES = st.sampled_from([0.0, 0.05, 0.1, 0.25, 0.5, 1.0])
+LENGTHS = st.sampled_from([0.05, 0.1, 0.25, 0.5, 1.0])
+
+
+def cases(share):
+    limits = settings(
+        max_examples=int(share * CASES), deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    return lambda test: seed(int(os.environ.get("DESIM_FAULT_SEED", 0)))(limits(test))
+
+
+def connected_graphs(clients):
+    makers = [ds.ring, ds.star, ds.complete, ds.exponential, nx.path_graph, lambda n: ds.random_directed(n, 2)]
+    return st.sampled_from([*makers, lambda n: ds.ring(n, directed=True)]).map(lambda make: make(clients))
+
+
+@st.composite
+def any_graphs(draw, clients):
+    pairs = draw(st.lists(st.tuples(st.integers(0, clients - 1), st.integers(0, clients - 1)), max_size=10))
+    kind = draw(st.sampled_from(["connected", "connected", "arbitrary", "contacts", "moving"]))
+    if kind == "arbitrary":
+        return nx.compose(nx.empty_graph(clients, nx.DiGraph), nx.DiGraph(pairs))
+    if kind == "contacts":
+        starts = np.array([draw(TIMES) for _ in pairs])
+        ends = starts + [draw(LENGTHS) for _ in pairs]
+        return Contacts(list(map(str, range(clients))), *np.reshape(pairs, (-1, 2)).T, starts, ends, 0.25)
+    if kind == "moving":
+        return ds.RandomWaypoint(clients, area_m=100, range_m=np.linspace(30, 90, clients), speed_mps=60, step_s=0.25)
+    return draw(connected_graphs(clients))
+
+
+@st.composite
+def faults(draw, clients, *, healing):
+    site = st.sampled_from([*range(clients), "server"])
+    start_s = draw(TIMES)
+    end_s = start_s + draw(LENGTHS if healing else LENGTHS | st.just(math.inf))
+    options = [
+        st.builds(ds.Crash, site, st.just(start_s), st.just(end_s)),
+        st.builds(ds.Pause, site, st.just(start_s), st.just(end_s)),
+        st.builds(ds.Join, site, LENGTHS),
+        st.builds(ds.Outage, st.lists(st.tuples(site, site), max_size=4), st.just(start_s), st.just(end_s)),
+        st.builds(ds.Partition, st.lists(site, max_size=3), st.just(start_s), st.just(end_s), st.booleans()),
+        st.builds(ds.Straggler, site, st.just(5.0), st.just(start_s), st.just(end_s)),
+    ]
+    if not healing:
+        options += [
+            st.builds(ds.Churn, LENGTHS, LENGTHS, keep_state=st.booleans()),
+            st.builds(ds.RandomOutages, LENGTHS, LENGTHS),
+        ]
+    return draw(st.one_of(options))
+
+
+@st.composite
+def any_scenarios(draw):
+    clients = draw(st.integers(1, 5))
+    link = ds.Link(
+        draw(st.sampled_from([0, 0.05, 0.25, ds.Exponential(0.1), ds.Pareto(0.02, 1.2)])),
+        draw(st.sampled_from([0, 0, 0.3, 1, ds.GilbertElliott(0.2, 0.3)])),
+        draw(st.sampled_from([math.inf, 2560])),
+        draw(st.sampled_from([None, 8])),
+    )
+    lines = draw(st.sampled_from([{}, {}, {"uplink_bps": 2560}, {"downlink_bps": 2560, "queue_messages": 2}]))
+    network = ds.Network(
+        draw(any_graphs(clients)), link, faults=draw(st.lists(faults(clients, healing=False), max_size=4)), **lines
+    )
+    method = draw(st.sampled_from(SELF_HEALING + OTHERS))(
+        compression=draw(st.sampled_from([None, None, ds.TopK(0.5), ds.Quantise(4)]))
+    )
+    return ds.Scenario(
+        network,
+        ds.Quadratic(np.arange(2.0 * clients).reshape(-1, 2) * draw(st.sampled_from([0, 1])), ds.L2Ball(3)),
+        {"a": method},
+        draw(st.integers(1, 6)),
+        compute_s=draw(st.sampled_from([0, 0.05, ds.Exponential(0.1)])),
+        stop_s=draw(st.sampled_from([None, None, None, 0.5])),
+        horizon_rounds=draw(st.sampled_from([1, 64])),
+        **draw(st.sampled_from([{"patience_s": 0}, {"patience_s": 0.25}, {"round_s": 0.25}, {}])),
+    )
+
+
+def play(scenario, run_seed):
+    """In memory, since ten thousand run folders would take most of the time."""
+    tables = {"events": [], "metrics": []}
+    outcome = Simulation(Plan(scenario, run_seed).setups[0], lambda name, part: tables[name].append(part)).run()
+    return tables, outcome
+
+
+def check_events(events, network, has_server):
+    in_flight, down, cut, changed_s, time_s = {}, set(), set(), {}, 0.0
+    timed = hasattr(network.topology, "step_s") and not has_server
+    sides = [(f, {network.number(site) for site in f.side}) for f in network.faults if isinstance(f, ds.Partition)]
+    for seq, row in enumerate(events):
+        kind, link = row["kind"], (row["src"], row["dst"])
+        assert row["seq"] == seq and row["time_s"] >= time_s
+        time_s = row["time_s"]
+        if kind in ("send", "deliver", "compute", "release", "reuse", "timeout", "finish"):
+            assert row["client"] not in down
+        if kind == "send":
+            assert row["message"] not in in_flight
+            in_flight[row["message"]] = row
+        elif kind in ("deliver", "drop"):
+            sent = in_flight.pop(row["message"])
+            assert link == (sent["src"], sent["dst"]) and row["bytes"] == sent["bytes"]
+            if kind == "deliver":
+                assert link not in cut and changed_s.get(link, math.inf if timed else 0) <= sent["time_s"]
+                for fault, side in sides:
+                    crosses = (link[0] in side) != (link[1] in side) and (link[0] in side or not fault.one_way)
+                    assert not (crosses and fault.start_s <= time_s and sent["time_s"] < fault.end_s)
+        elif kind in ("crash", "pause", "absent", "recover"):
+            down.discard(row["client"]) if kind == "recover" else down.add(row["client"])
+        elif kind in ("link_down", "link_up"):
+            cut.discard(link) if kind == "link_up" else cut.add(link)
+            changed_s[link] = time_s
+    assert not in_flight
+
+
+@cases(0.9)
+@given(any_scenarios(), st.integers(0, 3))
+def test_any_run_ends_and_keeps_the_rules(scenario, run_seed):
+    tables, outcome = play(scenario, run_seed)
+    events, metrics = ([row for part in tables[name] for row in part.to_pylist()] for name in ("events", "metrics"))
+    check_events(events, scenario.network, hasattr(scenario.algorithms["a"], "serve"))
+    kinds = Counter(row["kind"] for row in events)
+    assert (outcome.summary["messages"], outcome.summary["dropped"]) == (kinds["send"], kinds["drop"])
+    for client in range(scenario.network.clients):
+        own = [row for row in metrics if row["client"] == client]
+        rounds, times, spent = (
+            [row[name] for row in own if row[name] is not None] for name in ("round", "time_s", "epsilon")
+        )
+        assert rounds == sorted(set(rounds)) and times == sorted(times) and spent == sorted(spent)
+    if (budget := getattr(getattr(scenario.algorithms["a"], "gradient", None), "epsilon", None)) is not None:
+        assert outcome.summary.get("epsilon", 0) <= budget
+    again, repeated = play(scenario, run_seed)
+    assert again == tables and repeated.summary == outcome.summary
+    np.testing.assert_array_equal(repeated.models, outcome.models)
+
+
+@cases(0.1)
+@given(st.data(), st.integers(2, 4), st.sampled_from(SELF_HEALING), st.sampled_from([{}, {"round_s": 0.25}]))
+def test_learning_resumes_once_the_network_heals(data, clients, make, pacing):
+    trouble = data.draw(st.lists(faults(clients, healing=True), min_size=1, max_size=4))
+    link = ds.LinkSchedule({0: ds.Link(0.05, loss=data.draw(st.sampled_from([0, 0.5, 1]))), 2: ds.Link(0.05)})
+    network = ds.Network(data.draw(connected_graphs(clients)), link, faults=trouble)
+    centres = np.array([3.0, 4.0]) + np.linspace(-0.1, 0.1, clients)[:, None]
+    scenario = ds.Scenario(
+        network, ds.Quadratic(centres, ds.L2Ball(2.5)), {"a": make()}, 100, evaluation=ds.Evaluation(100), **pacing
+    )
+    _, outcome = play(scenario, 0)
+    # Under a fixed aggregator, only its neighbours ever learn.
+    fixed = getattr(scenario.algorithms["a"], "election", None) == "highest_degree"
+    distances = np.linalg.norm(outcome.models - [1.5, 2.0], axis=1)
+    assert (distances.min() if fixed else distances.max()) == pytest.approx(0, abs=0.25)
