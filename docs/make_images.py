@@ -14,7 +14,15 @@ import desim as ds
 IMAGES = Path(__file__).parent / "images"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 ALGORITHM = "dgd"
-SCRUB_TO = "120"  # of 1,000: early, while the clients still differ in colour
+SCRUBBER_STEPS = 1000
+
+
+def busy_moment(run: ds.Run) -> int:
+    """The scrubber's position, in the second tenth of the run, at which the most messages have just been sent."""
+    events = run.events[run.events["algorithm"] == ALGORITHM]
+    sent_at = events.loc[events["kind"] == "send", "time_s"] / events["time_s"].max() * SCRUBBER_STEPS
+    positions = range(SCRUBBER_STEPS // 10, SCRUBBER_STEPS // 5)
+    return max(positions, key=lambda position: sent_at.between(position - 3, position - 0.5).sum())
 
 
 def main() -> None:
@@ -25,8 +33,9 @@ def main() -> None:
         page = browser.new_page(viewport={"width": 1360, "height": 900})
         page.goto(run.report().as_uri())
         page.get_by_role("radio", name=ALGORITHM, exact=True).check()
-        page.locator("#scrub").fill(SCRUB_TO)
+        page.locator("#scrub").fill(str(busy_moment(run)))
         page.locator("#scrub").blur()
+        page.mouse.move(0, 0)
         page.locator("#player").screenshot(path=IMAGES / "replay.png")
 
 

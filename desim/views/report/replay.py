@@ -65,6 +65,7 @@ def _within(run: Run, shown: list[int], budget: int) -> dict[str, Any]:
 
 def _algorithm(run: Run, entry: dict[str, Any], shown: list[int], budget: int) -> dict[str, Any]:
     label, server = entry["label"], len(run.clients)
+    has_server = bool(entry.get("server"))
     index = {client: place for place, client in enumerate([*shown, server])}
     own = pc.field("algorithm") == label
     on_stage = pc.field("src").isin(shown) | pc.field("dst").isin(shown)
@@ -74,7 +75,7 @@ def _algorithm(run: Run, entry: dict[str, Any], shown: list[int], budget: int) -
     among = graphs.where & pc.field("src").isin(shown) & pc.field("dst").isin(shown)
     links, links_cut = _first(run, "graphs", ["round", "src", "dst"], among, ceil(LINKS_PER_EVENT * budget))
     events, cut = _first(run, "events", COLUMNS, involved, budget)
-    if links_cut and not entry.get("server"):
+    if links_cut and not has_server:
         beyond = graphs.stored_round(events["round"].fillna(1).to_numpy("int64")) >= max(links["round"].max(), 2)
         events, cut = (events.iloc[: beyond.argmax()], True) if beyond.any() else (events, cut)
     if cut and (events["time_s"] < events["time_s"].max()).any():
@@ -91,23 +92,22 @@ def _algorithm(run: Run, entry: dict[str, Any], shown: list[int], budget: int) -
     reuses, waits, elections = of("reuse"), of("compute", "timeout"), of("election")
     changes, switches = of(*GOES_DOWN, "recover"), of("link_down", "link_up")
     downs = down_spells(zip(nodes(changes["client"]), changes["kind"], changes["time_s"], strict=True))
-    acts = events[events["kind"].isin(["send", "compute", "timeout"]) & events["round"].notna()]
-    # A client that forwards a message is not in that message's round, but is never in an earlier one than before.
-    acts = acts.assign(round=acts.groupby("client")["round"].cummax()).drop_duplicates(["client", "round"])
     sides = of("partition", "heal")
     in_view = own & pc.field("client").isin(shown) & (pc.field("time_s") <= end_s)
     losses = _losses(run, in_view, ceil(LOSSES_PER_EVENT * budget))
+    acts = _round_changes(of("send", "compute", "timeout"), losses)
     last_round = int(acts["round"].max()) if len(acts) else 1
     used = graphs.stored_round(np.arange(int(end_s / graphs.slot_s) + 1 if graphs.slot_s else last_round) + 1)
     links = links[links["round"].isin(used)]
     return {
         "label": label,
-        "server": bool(entry.get("server")),
+        "server": has_server,
+        "others": 0 if has_server else server - len(shown),
         "events": len(events),
         "endS": round(end_s, 6),
         "lastRound": last_round,
         "scope": _scope(len(shown), server, end_s if cut else None),
-        "layout": layout(len(shown), nodes(links["src"]), nodes(links["dst"]), bool(entry.get("server"))),
+        "layout": layout(len(shown), nodes(links["src"]), nodes(links["dst"]), hub=has_server or len(shown) < server),
         "graphOfRound": used.tolist(),
         "links": {int(key): [nodes(rows["src"]), nodes(rows["dst"])] for key, rows in links.groupby("round")},
         "messages": {
@@ -180,6 +180,16 @@ def _messages(run: Run, label: str, events: pd.DataFrame, cut: bool) -> pd.DataF
     cases = {"lost": ended["kind"] == "drop", "late": ended["reason"] == "late", "delivered": ended["kind"].notna()}
     outcome = np.select(list(cases.values()), [OUTCOMES[name] for name in cases], OUTCOMES["unknown"])
     return sends.assign(end_s=ended["time_s"].to_numpy(), outcome=outcome)
+
+
+def _round_changes(acts: pd.DataFrame, reports: pd.DataFrame) -> pd.DataFrame:
+    """When each client entered a round: at its first act in it or, if it sat idle, on reporting the one before."""
+    columns = ["time_s", "client", "round"]
+    entered = reports[columns].assign(round=reports["round"] + 1)
+    table = pd.concat([acts[columns], entered[entered["round"] <= acts["round"].max()]], ignore_index=True)
+    table = table.dropna().sort_values("time_s", kind="stable")
+    # A message that a client forwards may belong to an earlier round than its own.
+    return table.assign(round=table.groupby("client")["round"].cummax()).drop_duplicates(["client", "round"])
 
 
 def _losses(run: Run, where: pc.Expression, limit: int) -> pd.DataFrame:

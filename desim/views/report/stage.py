@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import networkx as nx
 import numpy as np
-import pyarrow.compute as pc
 
 from desim.trace.folder import scan
 from desim.views.run import Run
@@ -15,14 +14,13 @@ MAX_SPREAD_DEGREE = 6  # A denser graph has no shape worth showing.
 
 
 def shown_clients(run: Run) -> list[int]:
-    """Everyone, or else neighbourhoods of the first graph, grown from clients whose loss was measured."""
+    """Everyone, or else clients whose loss was measured, with a few neighbours each if those never change."""
     clients = len(run.clients)
     if clients <= MAX_WHOLE:
         return list(range(clients))
     graph = nx.empty_graph(clients)
-    for batch in scan(run.folder, "graphs", ["src", "dst"], pc.field("round") == 1):
-        graph.add_edges_from(zip(batch["src"].to_pylist(), batch["dst"].to_pylist(), strict=True))
-        break  # One part is plenty, and a dense graph has many.
+    if run.info["network"].get("graph_period") == 1 and (links := next(scan(run.folder, "graphs"), None)):
+        graph.add_edges_from(zip(links["src"].to_pylist(), links["dst"].to_pylist(), strict=True))
     measured = next(scan(run.folder, "metrics", ["client"]), None)
     centres = [] if measured is None else measured["client"].unique().to_pylist()
     shown: dict[int, None] = {}
@@ -30,17 +28,20 @@ def shown_clients(run: Run) -> list[int]:
         shown |= dict.fromkeys([centre, *list(graph[centre])[:3]])
         if len(shown) >= SAMPLE:
             break
-    return sorted(list(shown)[:SAMPLE])
+    return list(shown)[:SAMPLE]
 
 
-def layout(nodes: int, src: list[int], dst: list[int], server: bool) -> list[list[float]]:
-    """Places within the square from -1 to 1, and last the server's. A sparse, connected graph shows its shape."""
+def layout(nodes: int, src: list[int], dst: list[int], *, hub: bool) -> list[list[float]]:
+    """Places within the square from -1 to 1, and last the server's.
+
+    A sparse, connected graph shows its shape. Otherwise, or with a ``hub`` in the middle, the nodes form a circle.
+    """
     graph = nx.empty_graph(nodes)
     graph.add_edges_from(zip(src, dst, strict=True))
     angles = 2 * np.pi * np.arange(nodes) / nodes
     places = np.column_stack([np.sin(angles), -np.cos(angles)])
     sparse = nodes > 3 and 2 * graph.number_of_edges() <= MAX_SPREAD_DEGREE * nodes
-    if sparse and not server and nx.is_connected(graph) and nx.diameter(graph) > 1:
+    if sparse and not hub and nx.is_connected(graph) and nx.diameter(graph) > 1:
         for start in (_unfolded(graph), places):
             found = nx.kamada_kawai_layout(graph, pos=dict(enumerate(start + 0.01 * places)))
             spread = _upright(np.array([found[node] for node in range(nodes)]))

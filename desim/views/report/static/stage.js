@@ -4,6 +4,7 @@
 const SHORTEST_FLIGHT = 0.35;
 const LINGER = 0.4;
 const LOST_AT = 0.55; // how far along its link a lost message gets
+const HUB_SIZE = 0.3; // of the circle of clients, for the hub that stands for all those not drawn
 const NAME_LENGTH = 16;
 
 class Stage {
@@ -18,6 +19,10 @@ class Stage {
     const links = trace.linksAt(t);
     const alpha = clamp(90 / links.length, 0.12, 1);
     for (const [src, dst, works] of links) pen.link(...this.ends(src, dst), works, alpha);
+    if (trace.others) {
+      pen.circle(this.centre, HUB_SIZE * (this.centre[1] - this.places[0][1]), { fill: PAINT.grid });
+      pen.text(`${trace.others.toLocaleString("en")} others`, this.centre, { colour: PAINT.ink, weight: 600 });
+    }
     this.drawReuses(pen, trace, t);
     this.drawMessages(pen, trace, t);
     this.drawNodes(pen, trace, t, chosen);
@@ -46,7 +51,7 @@ class Stage {
 
   /** A link's ends at the rims of its nodes, and to one side, so that the two directions stay apart. */
   ends(src, dst) {
-    const outside = (node) => this.places[node].map((value, k) => value + 0.3 * (value - this.centre[k]));
+    const outside = (node) => this.places[node].map((value, k) => this.centre[k] + HUB_SIZE * (value - this.centre[k]));
     const from = src === ELSEWHERE ? outside(dst) : this.places[src];
     const to = dst === ELSEWHERE ? outside(src) : this.places[dst];
     const length = Math.hypot(to[0] - from[0], to[1] - from[1]) || 1;
