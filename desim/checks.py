@@ -12,7 +12,8 @@ _Checked = TypeVar("_Checked")
 
 
 def _real(name: str, value: Any, expected: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
+    is_real = type(value) in (float, int) or (isinstance(value, Real) and not isinstance(value, bool))  # ABCs are slow.
+    if not is_real or math.isnan(value):
         raise SettingError(f"{name} must be {expected}, not {value!r}")
     return float(value)
 

@@ -1,8 +1,4 @@
-"""Ways to shrink the arrays in messages.
-
-With error feedback, the two ends of a link each keep an estimate of the array, and a message corrects it: what one
-message leaves out, a later one sends. The sender cannot tell which messages were lost, so the two estimates may part.
-"""
+"""Ways to shrink the arrays in messages."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,11 +12,10 @@ from desim.arrays import Array
 from desim.errors import SettingError
 
 _SEED_BYTES = 8
-_ESTIMATE_KEPT = 0.9  # Quantised corrections build on this share of the estimate, so that a lost one fades.
 
 
 class Patch(NamedTuple):
-    """A compressed flat array: new values at some `positions`, or a correction to all."""
+    """A compressed flat array: new values at some `positions`, or for all."""
 
     values: Array
     positions: Array | None
@@ -28,22 +23,26 @@ class Patch(NamedTuple):
 
     def applied_to(self, estimate: Array) -> Array:
         if self.positions is None:
-            return _ESTIMATE_KEPT * estimate + self.values
+            return self.values
         patched = estimate.copy()
         patched[self.positions] = self.values
         return patched
 
 
 class Compression(ABC):
+    """With error feedback, what one message gets wrong is remembered for its link, and a later one makes up for it."""
+
     error_feedback: bool
 
     @abstractmethod
-    def patch(self, x: Array, estimate: Array, rng: np.random.Generator) -> Patch:
-        """What to send for `x` to a receiver that holds `estimate`, which is zero without error feedback."""
+    def compress(self, x: Array, start: Array, memory: Array | None, rng: np.random.Generator) -> tuple[Patch, Array]:
+        """What to send to a receiver whose estimate began as `start`, and the `memory` for the next message."""
 
 
 @dataclass(frozen=True)
 class _Sparse(Compression):
+    """Sends some entries as they are. The memory is the receiver's estimate, if nothing was lost."""
+
     fraction: float
     _: KW_ONLY
     error_feedback: bool = True
@@ -51,31 +50,39 @@ class _Sparse(Compression):
     def __post_init__(self) -> None:
         checks.fraction(f"{type(self).__name__}'s fraction", self.fraction)
 
-    def _kept(self, x: Array) -> int:
-        return max(1, round(self.fraction * len(x)))
+    def compress(self, x: Array, start: Array, memory: Array | None, rng: np.random.Generator) -> tuple[Patch, Array]:
+        estimate = start if memory is None else memory
+        positions, position_bytes = self._choose(x - estimate, max(1, round(self.fraction * len(x))), rng)
+        patch = Patch(x[positions], positions, len(positions) * x.itemsize + position_bytes)
+        return patch, patch.applied_to(estimate)
+
+    @abstractmethod
+    def _choose(self, error: Array, count: int, rng: np.random.Generator) -> tuple[Array, int]:
+        """Positions, and the bytes that name them."""
 
 
 class TopK(_Sparse):
-    """The `fraction` of entries furthest from the estimate, each with a position of ⌈log₂ d⌉ bits."""
+    """The `fraction` of entries furthest from the receiver's estimate, each with a position of ⌈log₂ d⌉ bits."""
 
-    def patch(self, x: Array, estimate: Array, rng: np.random.Generator) -> Patch:
-        kept = self._kept(x)
-        positions = np.argpartition(np.abs(x - estimate), -kept)[-kept:]
-        position_bits = min(kept * (len(x) - 1).bit_length(), len(x))  # Or a bitmap, where that is shorter.
-        return Patch(x[positions], positions, kept * x.itemsize + math.ceil(position_bits / 8))
+    def _choose(self, error: Array, count: int, rng: np.random.Generator) -> tuple[Array, int]:
+        bits = min(count * (len(error) - 1).bit_length(), len(error))  # Or a bitmap, where that is shorter.
+        return np.argpartition(np.abs(error), -count)[-count:], math.ceil(bits / 8)
 
 
 class RandomK(_Sparse):
     """A random `fraction` of the entries, and the seed that gives their positions."""
 
-    def patch(self, x: Array, estimate: Array, rng: np.random.Generator) -> Patch:
-        positions = rng.choice(len(x), self._kept(x), replace=False)
-        return Patch(x[positions], positions, len(positions) * x.itemsize + _SEED_BYTES)
+    def _choose(self, error: Array, count: int, rng: np.random.Generator) -> tuple[Array, int]:
+        return rng.choice(len(error), count, replace=False), _SEED_BYTES
 
 
 @dataclass(frozen=True)
 class Quantise(Compression):
-    """Each entry in `bits` bits: unbiased random rounding to an even grid, whose two ends are sent too."""
+    """Each entry in `bits` bits, on an even grid whose two ends are sent too.
+
+    With error feedback it rounds to the nearest and adds the error to the next message. Without, it rounds at random
+    with no bias.
+    """
 
     bits: int = 8
     _: KW_ONLY
@@ -85,10 +92,10 @@ class Quantise(Compression):
         if checks.count("Quantise's bits", self.bits) > 32:
             raise SettingError(f"Quantise's bits must be at most 32, not {self.bits}")
 
-    def patch(self, x: Array, estimate: Array, rng: np.random.Generator) -> Patch:
-        correction = x - _ESTIMATE_KEPT * estimate
-        low = correction.min()
-        spacing = (correction.max() - low) / (2**self.bits - 1)
-        if spacing:
-            correction = low + spacing * np.floor((correction - low) / spacing + rng.random(len(x)))
-        return Patch(correction.astype(x.dtype), None, math.ceil(len(x) * self.bits / 8) + 2 * x.itemsize)
+    def compress(self, x: Array, start: Array, memory: Array | None, rng: np.random.Generator) -> tuple[Patch, Array]:
+        wanted = sent = x if memory is None else x + memory
+        low = wanted.min()
+        if spacing := (wanted.max() - low) / (2**self.bits - 1):
+            offset = 0.5 if self.error_feedback else rng.random(len(x))
+            sent = (low + spacing * np.floor((wanted - low) / spacing + offset)).astype(x.dtype)
+        return Patch(sent, None, math.ceil(len(x) * self.bits / 8) + 2 * x.itemsize), wanted - sent

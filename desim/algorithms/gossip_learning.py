@@ -25,8 +25,9 @@ class GossipLearning(Algorithm):
             g = yield client.gradient(x)
             x = client.constraint.project(x - self.step(t) * g)
             if neighbours := client.out_neighbours:
-                client.send(client.rng.choice(neighbours), x=x)
-            yield client.sleep(self.rest_s)
+                client.send(neighbours[int(client.rng.random() * len(neighbours))], x=x)
+            if self.rest_s:
+                yield client.sleep(self.rest_s)
             while message := (yield client.receive(patience_s=0)):
-                x = (x + message["x"]) / 2
+                x = 0.5 * (x + message["x"])
             client.report(x)

@@ -87,8 +87,10 @@ def follow(client: Client, patience_s: float) -> Program:
 
 
 def weighted_mean(models: Sequence[Array], weights: Sequence[float]) -> Array:
-    shares = np.array(weights) / sum(weights)
-    return shares.astype(models[0].dtype) @ np.array(models)
+    total, mean = sum(weights), np.zeros_like(models[0])
+    for model, weight in zip(models, weights, strict=True):
+        mean += float(weight / total) * model
+    return mean
 
 
 def mean_by_records(uploads: Sequence[Message]) -> Array:

@@ -104,7 +104,7 @@ class Client:
 
     def report(self, x: Array) -> None:
         """Declare the model that ends this round. Without a loop over `rounds`, each report starts the next round."""
-        model = np.array(jobs.checked_model(self._node, x), dtype=self._node.model.dtype)
+        model = jobs.checked_model(self._node, x).astype(self._node.model.dtype)
         if not math.isfinite(model.dot(model)):
             raise Diverged
         self._node.report(model)
@@ -118,9 +118,10 @@ class Client:
     def send(self, dst: int | Iterable[int], /, **values: Any) -> None:
         """Send to one out-neighbour, or to several."""
         node, receivers = self._node, _numbers(dst)
-        known = node.neighbourhood.receivers
-        for stranger in set(receivers).difference(known):
-            raise AlgorithmError(f"client {stranger} is no out-neighbour in this round. Use relay() for a far peer")
+        if strangers := set(receivers).difference(node.neighbourhood.receivers):
+            raise AlgorithmError(
+                f"client {min(strangers)} is no out-neighbour in this round. Use relay() for a far peer"
+            )
         node.send(receivers, node.seal(values))
 
     def relay(self, dst: int | Iterable[int], /, *, copies: int = 1, retries: int = 0, **values: Any) -> None:
@@ -239,6 +240,8 @@ class Client:
 
 
 def _numbers(given: Any) -> list[int]:
+    if type(given) is int:
+        return [given]
     numbers = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(number, int | Integral) for number in numbers):
         raise AlgorithmError(f"a receiver is given by its number, not as {given!r}")

@@ -1,30 +1,42 @@
 """SimPy's environment, with events at exact times and a fixed order within an instant."""
 
 from collections.abc import Callable
-from heapq import heappush
+from heapq import heappop, heappush
 from typing import Any
 
 import simpy
 
 # SimPy resumes processes at priority 1. Computations come after that, so all that start at one instant share a batch.
 FAULT, DELIVERY, COMPUTATION, DEADLINE = -1, 1, 2, 3
-
-
-class Alarm(simpy.Event):
-    """An event that is scheduled from birth, like a Timeout. A process may wait for it, or a callback, or both."""
-
-    _ok = True
-
-    def __init__(self, clock: "Clock", time_s: float, priority: int, callbacks: list[Any], value: Any = None) -> None:
-        self.env, self.callbacks, self._value = clock, callbacks, value
-        heappush(clock._queue, (time_s, priority, next(clock._eid), self))  # type: ignore[misc]
+_SIMPY_ENTRY_LENGTH = 4
 
 
 class Clock(simpy.Environment):
     """Times are absolute, since now + (t − now) can differ from t and scatter clients that share a timetable."""
 
-    def call_at(self, time_s: float, priority: int, function: Callable[..., None], *arguments: Any) -> Alarm:
-        return Alarm(self, time_s, priority, [lambda _: function(*arguments)])
+    now: float = 0.0  # A plain attribute in place of SimPy's property, since every event reads it.
+    playing = True
+    _queue: list[Any]
 
-    def until(self, time_s: float, priority: int = DEADLINE) -> Alarm:
-        return Alarm(self, time_s, priority, [])
+    def call_at(self, time_s: float, priority: int, function: Callable[[Any], None], argument: Any = None) -> None:
+        """An event that no process waits for needs no Event object, which halves the cost of a message."""
+        heappush(self._queue, (time_s, priority, next(self._eid), function, argument))
+
+    def until(self, time_s: float, priority: int = DEADLINE) -> simpy.Event:
+        """What a process yields to wait: a Timeout, but for an exact time and priority."""
+        event = simpy.Event(self)
+        event._ok, event._value = True, None
+        heappush(self._queue, (time_s, priority, next(self._eid), event))
+        return event
+
+    def play(self) -> None:
+        """Until there are no events, or `playing` is cleared."""
+        queue, step = self._queue, self.step
+        while queue and self.playing:
+            if len(queue[0]) == _SIMPY_ENTRY_LENGTH:
+                self.now = queue[0][0]
+                step()
+            else:
+                time_s, _, _, function, argument = heappop(queue)
+                self.now = self._now = time_s
+                function(argument)

@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from desim.arrays import Array
+from desim.distributions import Constant
 from desim.engine.algorithm import Program
 from desim.engine.clock import COMPUTATION
 from desim.privacy.release import Release
 from desim.problems.base import clip_factors
+from desim.trace.events import REASON
 
 if TYPE_CHECKING:
     from desim.engine.node import Node
     from desim.engine.simulation import Simulation
 
-_BATCH_NUMBERS = 2**21  # Bounds the memory of one batch of models.
+# The size of one batch of models. Convex work is bound by memory, so it stays in the cache; torch gains from more.
+_CONVEX_BATCH_NUMBERS, _NEURAL_BATCH_NUMBERS = 2**15, 2**22
+_RAW, _PRIVATE = REASON["raw"], REASON["private"]
 _ROUNDING_S = 1e-12
 
 
@@ -46,20 +50,23 @@ class Computer:
         self._objective = objective = simulation.setup.objective
         self._compute_s = simulation.setup.compute_s
         self._outstanding: list[Computation] = []
-        self._group = max(1, _BATCH_NUMBERS // len(objective.initial_model))
+        numbers = _CONVEX_BATCH_NUMBERS if objective.convex else _NEURAL_BATCH_NUMBERS
+        self._group = max(1, numbers // len(objective.initial_model))
         # Private computations are sized by this public figure, so neither their scale nor their time reveals a count.
         self.nominal_records = float(objective.records.mean())
         self.most_records = int(objective.records.max())
         self.slow_minibatch_s = max(compute_s.quantile(0.99) for compute_s in self._compute_s)
 
-    def minibatches(self, batch_size: float) -> int:
-        """How many of the problem's minibatches one gradient costs."""
-        return math.ceil(batch_size / self._objective.batch_size - 1e-9) if self._objective.batch_size else 1
-
     def perform(self, job: Computation) -> Program:
         node, clock = job.node, self._clock
-        duration_s = self._compute_s[node.id].quantile(node.compute_draw())
-        duration_s *= job.steps * self.minibatches(job.batch_size) * math.prod(node.slowdowns)
+        compute_s, minibatch = self._compute_s[node.id], self._objective.batch_size
+        duration_s = job.steps * (
+            compute_s.value if type(compute_s) is Constant else compute_s.quantile(node.compute_draw())
+        )
+        if minibatch and job.batch_size > minibatch:
+            duration_s *= math.ceil(job.batch_size / minibatch - 1e-9)
+        if node.slowdowns:
+            duration_s *= math.prod(node.slowdowns)
         self._outstanding.append(job)
         due_s, paused_s = clock.now + duration_s, node.paused_s
         yield clock.until(due_s, COMPUTATION)
@@ -71,9 +78,7 @@ class Computer:
         if job.result is None:
             self._run_outstanding()
         release = job.each_gradient or job.final
-        self._log.add(
-            clock.now, "compute", job.round, node.id, reason="private" if release else "raw", value=duration_s
-        )
+        self._log.add_compute(clock.now, job.round, node.id, _PRIVATE if release else _RAW, duration_s)
         if release is None:
             self._ledger.touched_raw.add(node.id)
         else:
@@ -86,14 +91,17 @@ class Computer:
             kinds[job.each_gradient, job.step is None].append(job)
         self._outstanding = []
         for (_, gradient_only), jobs in kinds.items():
+            if not gradient_only:
+                jobs.sort(key=lambda job: -job.steps)
             for first in range(0, len(jobs), self._group):
                 group = jobs[first : first + self._group]
-                group.sort(key=lambda job: -job.steps)
                 models = np.array([job.x for job in group], dtype=self._objective.initial_model.dtype)
                 results = self._gradients(group, models) if gradient_only else self._train(group, models)
                 for job, result in zip(group, results, strict=True):
-                    # A copy, so that one kept row does not hold the whole batch in memory.
-                    job.result = result.copy() if job.final is None else self._noised(job, job.final, result)
+                    if job.final is not None:
+                        result = self._noised(job, job.final, result)
+                    # One kept row must not hold a large batch in memory.
+                    job.result = result if results.size <= _CONVEX_BATCH_NUMBERS else result.copy()
 
     def _gradients(self, jobs: list[Computation], models: Array) -> Array:
         release = jobs[0].each_gradient
@@ -113,7 +121,9 @@ class Computer:
         for done in range(jobs[0].steps):
             while jobs[busy - 1].steps <= done:
                 busy -= 1
-            models[:busy] -= step_sizes[:busy] * self._gradients(jobs[:busy], models[:busy])
+            moves = self._gradients(jobs[:busy], models[:busy])
+            moves *= step_sizes[:busy]
+            models[:busy] -= moves
         return models
 
     @staticmethod

@@ -47,7 +47,7 @@ class _OpenRound:
     """A round that some client has yet to pass. Only the sum of all models is kept, and the sampled ones."""
 
     total: Array
-    passed: int
+    awaited: int  # The clients that are up and have yet to pass it.
     models: int = 0
     reports: list[_Report] = field(default_factory=list)
 
@@ -76,23 +76,19 @@ class Evaluator:
         self._latest: dict[int, _Report] = {}
 
     def add(self, client: int, round: int, time_s: float, model: Array) -> None:
-        previous, self.last_round[client] = self.last_round[client], round
-        measured = round % self._plan.every == 0 or round == self._setup.rounds
         report = None
         if client in self._sampled:
             report = self._passed_over[client] = _Report(client, round, time_s, model, None)
             if self._ledger.releases:
                 report.account = self._ledger.spending(client), self._ledger.guarantee(client)
-        if measured:
+        if round % self._plan.every == 0 or round == self._setup.rounds:
             self._enter(round, model, report)
-        for passed in (round,) if previous == round - 1 else [r for r in self._open if previous < r <= round]:
-            if passed in self._open:
-                self._open[passed].passed += 1
-                if self._open[passed].passed + len(self._away) >= self._clients:
-                    self._close_if_passed(passed)
+        previous, self.last_round[client] = self.last_round[client], round
+        if self._open and client not in self._away:
+            self._pass([round] if previous == round - 1 else sorted(r for r in self._open if previous < r <= round))
         if len(self._open) > self._max_open:
             self._close(min(self._open))
-        if self._setup.stop_accuracy is not None and len(self._unmeasured) >= len(self._sampled - self._away):
+        if self._setup.stop_accuracy is not None and len(self._unmeasured) >= len(self._sampled):
             self._measure()
 
     def _enter(self, round: int, model: Array, report: _Report | None) -> None:
@@ -100,8 +96,8 @@ class Evaluator:
             del self._passed_over[report.client]
             self._unmeasured.append(report)
         if round not in self._open:
-            passed = sum(last >= round for last in self.last_round) - 1
-            self._open[round] = _OpenRound(np.zeros(len(model)), passed)
+            awaited = sum(last < round and client not in self._away for client, last in enumerate(self.last_round))
+            self._open[round] = _OpenRound(np.zeros(len(model)), awaited)
         entry = self._open[round]
         entry.total += model
         entry.models += 1
@@ -110,13 +106,19 @@ class Evaluator:
 
     def set_away(self, client: int, away: bool) -> None:
         """A round does not stay open for a client that is down or has ended."""
-        if client < self._clients:
-            self._away.add(client) if away else self._away.discard(client)
+        if client < self._clients and away != (client in self._away):
+            self._away.add(client) if away else self._away.remove(client)
+            for round, entry in self._open.items():
+                if self.last_round[client] < round:
+                    entry.awaited += -1 if away else 1
 
-    def _close_if_passed(self, round: int) -> None:
-        if self._open[round].passed + sum(self.last_round[client] < round for client in self._away) >= self._clients:
-            for earlier in sorted(number for number in self._open if number <= round):
-                self._close(earlier)
+    def _pass(self, rounds: list[int]) -> None:
+        for round in rounds:
+            if (entry := self._open.get(round)) is not None:
+                entry.awaited -= 1
+                if not entry.awaited:
+                    for earlier in sorted(number for number in self._open if number <= round):
+                        self._close(earlier)
 
     def _close(self, round: int) -> None:
         self._measure()

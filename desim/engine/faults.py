@@ -69,11 +69,11 @@ class Faults:
 
         def begin(end_s: float) -> None:
             if math.isfinite(end_s):
-                self._clock.call_at(end_s, FAULT, end)
+                self._clock.call_at(end_s, FAULT, end, end_s)
             switch(True, end_s)
 
-        def end() -> None:
-            switch(False, self._clock.now)
+        def end(end_s: float) -> None:
+            switch(False, end_s)
             plan_next()
 
         def plan_next() -> None:
@@ -98,7 +98,7 @@ class Faults:
             _, src, dst, works = due
             self._switch_link(src, dst, not works) if src != dst else self._changed()
         if (change := next(changes, None)) is not None:
-            self._clock.call_at(max(change[0], self._clock.now), FAULT, self._follow, changes, change)
+            self._clock.call_at(max(change[0], self._clock.now), FAULT, partial(self._follow, changes), change)
 
     def _switch_link(self, src: int, dst: int, cut: bool, end_s: float = math.inf) -> None:
         was_cut = self._is_cut(src, dst)

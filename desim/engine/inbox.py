@@ -37,11 +37,12 @@ class Inbox:
             if self._own is None or name not in self._own.values:
                 raise AlgorithmError(f"mix({name!r}) needs the client's own value: broadcast it first, or pass own=")
             own = self._own.values[name]
-        weights = [*self.weights.values(), 1.0 - sum(self.weights.values())]
+        weights = [*self.weights.values()]
+        weights.append(1.0 - sum(weights))
         values = [message[name] for message in self.messages.values()]
         values.append(own)
-        if isinstance(own, np.ndarray) and own.ndim == 1 and own.dtype.kind == "f" and len(own) < _STACKED_NUMBERS:
-            return np.array(weights, own.dtype).dot(np.array(values))
+        if type(own) is np.ndarray and own.ndim == 1 and own.dtype.kind == "f" and len(own) < _STACKED_NUMBERS:
+            return np.array(weights, own.dtype).dot(values)
         total = weights[0] * values[0]
         for weight, value in zip(weights[1:], values[1:], strict=True):
             total += weight * value

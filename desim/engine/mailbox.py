@@ -1,7 +1,7 @@
 """A node's received messages, and its waits for more."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import simpy
 
 from desim.engine.algorithm import Program
-from desim.engine.clock import DEADLINE, Alarm
+from desim.engine.clock import DEADLINE
 from desim.engine.inbox import Inbox
 from desim.engine.message import EXCHANGES_PER_ROUND, Message
 
@@ -27,7 +27,7 @@ class Mailbox:
         self._node, self._clock, self._log = node, node.clock, node.simulation.log
         self.closed_stamp = -1  # Messages up to this stamp are late.
         self._unread: deque[Message] = deque()
-        self._newest: dict[int, dict[int, Message]] = {}  # By exchange within the round, and then by sender.
+        self._newest: defaultdict[int, dict[int, Message]] = defaultdict(dict)  # By exchange in the round, and sender.
         self._awaited_stamp = _NOT_GATHERING
         self._awaited: set[int] = set()
         self._receiving = False
@@ -40,7 +40,10 @@ class Mailbox:
         return self._waking is not None and self._deadline_s == math.inf
 
     def put(self, message: Message) -> None:
-        self._unread.append(message)
+        node = self._node
+        if node.finished:
+            return
+        self._unread.append(message if node.codec is None else node.codec.decode(message))
         if message.stamp == self._awaited_stamp:
             self._awaited.discard(message.src)
             if not self._awaited:
@@ -62,11 +65,11 @@ class Mailbox:
 
     def _set_alarm(self) -> None:
         self._alarm_s = self._deadline_s
-        Alarm(self._clock, self._alarm_s, DEADLINE, [self._ring])
+        self._clock.call_at(self._alarm_s, DEADLINE, self._ring, self._alarm_s)
 
-    def _ring(self, alarm: Alarm) -> None:
-        if self._clock.now != self._alarm_s:
-            return
+    def _ring(self, alarm_s: float) -> None:
+        if alarm_s != self._alarm_s:
+            return  # An earlier alarm took this one's place.
         self._alarm_s = math.inf
         if self._waking is None or self._deadline_s == math.inf:
             return
@@ -82,7 +85,9 @@ class Mailbox:
             yield self._clock.until(max(start_s, node.round * node.slot_s))
         else:
             self._awaited = set(node.neighbourhood.senders)
-            self._awaited.difference_update([message.src for message in self._unread if message.stamp == stamp])
+            for message in self._unread:
+                if message.stamp == stamp:
+                    self._awaited.discard(message.src)
             if self._awaited:
                 self._awaited_stamp = stamp
                 yield self._waiting(start_s + (setup.patience_s if patience_s is None else patience_s))
@@ -100,30 +105,34 @@ class Mailbox:
         else:
             self._unread = deque([message for message in self._unread if message.stamp > stamp])
         fresh.sort(key=_SENDER_ORDER)
-        exchange = stamp % EXCHANGES_PER_ROUND
-        newest = self._newest.setdefault(exchange, {})
-        for message in fresh:
-            cache = (
-                newest if message.stamp == stamp else self._newest.setdefault(message.stamp % EXCHANGES_PER_ROUND, {})
-            )
-            if message.stamp == stamp or message.src not in cache or cache[message.src].stamp < message.stamp:
-                cache[message.src] = message
-        messages, weights = {}, {}
-        missing: list[int] = []
-        senders, sender_weights = node.neighbourhood[:2]
-        for src, weight in zip(senders, sender_weights, strict=True):
-            latest = newest.get(src)
-            if latest is None or latest.stamp != stamp:
-                if not missing:
-                    self._log.add(self._clock.now, "timeout", round, node.id, value=self._clock.now - start_s)
-                missing.append(src)
-                if latest is None or not reuse or round - latest.round > max_age:
-                    continue
-                self._log.add(self._clock.now, "reuse", round, node.id, src, node.id, age=round - latest.round)
-            messages[src], weights[src] = latest, weight
+        messages = {message.src: message for message in fresh if message.stamp == stamp}
+        if len(messages) < len(fresh):
+            self._remember(fresh)
+        newest = self._newest[stamp % EXCHANGES_PER_ROUND]
+        newest.update(messages)
+        senders, sender_weights, _, _ = node.neighbourhood
+        weights = dict(zip(senders, sender_weights, strict=True))
+        missing = [] if list(messages) == senders else [src for src in senders if src not in messages]
+        if missing:
+            self._log.add(self._clock.now, "timeout", round, node.id, value=self._clock.now - start_s)
+        for src in missing:
+            if reuse and src in newest and (age := round - newest[src].round) <= max_age:
+                self._log.add(self._clock.now, "reuse", round, node.id, src, node.id, age=age)
+            else:
+                del weights[src]
+        if missing or len(messages) > len(senders):
+            messages = {src: newest[src] for src in weights}
         if len(newest) > len(senders) and max_age != math.inf:
-            self._newest[exchange] = {src: kept for src, kept in newest.items() if round - kept.round < max_age}
+            for src in [src for src, kept in newest.items() if round - kept.round >= max_age]:
+                del newest[src]
         return Inbox(node.last_sent, messages, weights, missing, fresh)
+
+    def _remember(self, messages: list[Message]) -> None:
+        """A late message refreshes the cache, but never replaces a newer one."""
+        for message in messages:
+            newest = self._newest[message.stamp % EXCHANGES_PER_ROUND]
+            if message.src not in newest or newest[message.src].stamp < message.stamp:
+                newest[message.src] = message
 
     def receive(self, patience_s: float, where: Callable[[Message], bool] | None, until_next_round: bool) -> Program:
         node, simulation, start_s = self._node, self._node.simulation, self._clock.now

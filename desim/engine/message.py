@@ -9,6 +9,7 @@ from desim.errors import AlgorithmError
 
 EXCHANGES_PER_ROUND = 2**20
 _NUMBER_BYTES = 8
+_ARRAYS, _NUMBERS = (np.ndarray, list, tuple), (int, float, np.number, np.bool_)
 
 
 class Message:
@@ -21,9 +22,11 @@ class Message:
         self.stamp = stamp  # Orders the exchanges of a run: round × EXCHANGES_PER_ROUND + the exchange in that round.
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self.values:
-            raise AlgorithmError(f"the message from client {self.src} has no {name!r}, only {list(self.values)}")
-        return self.values[name]
+        try:
+            return self.values[name]
+        except KeyError:
+            names = list(self.values)
+            raise AlgorithmError(f"the message from client {self.src} has no {name!r}, only {names}") from None
 
     def __contains__(self, name: str) -> bool:
         return name in self.values
@@ -36,13 +39,13 @@ def freeze(values: dict[str, Any]) -> int:
     """Replace each array by a read-only copy, which all receivers share. Returns the bytes on the wire."""
     size_bytes = 0
     for name, value in values.items():
-        if isinstance(value, np.ndarray | list | tuple):
+        if isinstance(value, _ARRAYS):
             value = values[name] = np.array(value)
             if value.dtype.hasobject:
                 raise _unsendable(name, value.flat[0])
-            value.setflags(write=False)
+            value.setflags(False)
             size_bytes += value.nbytes
-        elif isinstance(value, int | float | np.number | np.bool_):
+        elif isinstance(value, _NUMBERS):
             size_bytes += _NUMBER_BYTES
         elif isinstance(value, str | bytes):
             size_bytes += len(value.encode() if isinstance(value, str) else value)

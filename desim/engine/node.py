@@ -172,10 +172,6 @@ class Node:
             for dst in receivers:
                 self.simulation.transport.send(self.id, [dst], self.codec.encode(message, dst))
 
-    def accept(self, message: Message) -> None:
-        if not self.finished:
-            self.mailbox.put(message if self.codec is None else self.codec.decode(message))
-
     def record_release(self, release: Release, count: int) -> None:
         self.simulation.ledger.releases[self.id][release] += count
         self.simulation.log.add_release(self.clock.now, self.round, self.id, release, count)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -118,9 +118,9 @@ class Relays:
             hops = len(route) + len(back) - 2 if route and back else 2
             self.unacknowledged.add(parcel.id)
             due_s = clock.now + hops * node.setup.patience_s
-            clock.call_at(due_s, DEADLINE, self._retry, node, node.mailbox, parcel, retries - 1, fan_out)
+            clock.call_at(due_s, DEADLINE, partial(self._retry, node, node.mailbox, parcel, fan_out), retries - 1)
 
-    def _retry(self, node: "Node", mailbox: object, parcel: _Parcel, retries: int, fan_out: bool) -> None:
+    def _retry(self, node: "Node", mailbox: object, parcel: _Parcel, fan_out: bool, retries: int) -> None:
         if parcel.id not in self.unacknowledged:
             return
         self.unacknowledged.remove(parcel.id)
@@ -152,7 +152,7 @@ class Relays:
         else:
             if not parcel.delivered:
                 parcel.delivered = True
-                self._simulation.nodes[parcel.target].accept(parcel.message)
+                self._simulation.nodes[parcel.target].mailbox.put(parcel.message)
             if parcel.wants_ack:
                 back = self._route(parcel.graph, parcel.target, hop.route[0], fan_out=False)
                 self._set_out(parcel, parcel.target, hop.route[0], back, is_ack=True)

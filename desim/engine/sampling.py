@@ -46,7 +46,7 @@ class Sampler:
         self._draws += 1
         if self.absent_row is not None:
             rows = rows[rows != self.absent_row]
-        return Batch(self._client, round, rows, self._draws - 1)
+        return Batch._make((self._client, round, rows, self._draws - 1))
 
     def minibatch(self, round: int, size: int) -> Batch:
         """The next of a shuffled pass. A remainder too small for a batch waits for its luck in the next pass."""

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from simpy.core import EmptySchedule
 
 from desim import blame
 from desim.arrays import Array
@@ -45,7 +44,7 @@ class Simulation:
         probe: Probe | None = None,
     ) -> None:
         self.setup, self._on_round, algorithm = setup, on_round, setup.algorithm
-        self.clock = Clock(0.0)
+        self.clock = Clock()
         self.log = EventLog(setup.label, sink and partial(sink, "events"))
         self.ledger = Ledger(algorithm.delta, algorithm.adjacency)
         self.watchdog = Watchdog(algorithm.cpu_limit_s)
@@ -74,7 +73,8 @@ class Simulation:
             self.clock.call_at(self.setup.stop_s, DEADLINE + 1, self.stop, "time")
         try:
             with self.watchdog.watching(), np.errstate(all="ignore"):  # Overflow is reported as divergence.
-                self._play()
+                self.clock.play()
+                self.fail_if_stalled()
                 self.transport.drop_all()
                 if self._failure is not None:
                     raise self._failure
@@ -83,14 +83,6 @@ class Simulation:
             self.transport.drop_all()
             self.log.flush()
             self.evaluator.flush()
-
-    def _play(self) -> None:
-        step = self.clock.step
-        try:
-            while self._stopped_by is None:
-                step()
-        except EmptySchedule:
-            self.fail_if_stalled()
 
     def _outcome(self) -> Outcome:
         clients = self.nodes[: self.setup.network.clients]
@@ -143,6 +135,7 @@ class Simulation:
         return statistics.median_low([other.round + other.finished for other in others] or [1])
 
     def stop(self, cause: str) -> None:
+        self.clock.playing = False
         if self._stopped_by is None or cause == "divergence":
             self.end_s = self.clock.now if self.unfinished else self.end_s
             self._stopped_by = cause if self.unfinished or cause == "divergence" else "rounds"

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
-from desim.distributions import Distribution
-from desim.engine.clock import DELIVERY, Alarm
+from desim.engine.clock import DELIVERY
 from desim.engine.lines import AccessLine, OutgoingLinks
 from desim.engine.message import Message
 from desim.network.link import Link
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from desim.engine.simulation import Simulation
 
 _SEND, _DELIVER, _DROP = KIND["send"], KIND["deliver"], KIND["drop"]
-_LATE, _NAN = REASON["late"], math.nan
+_LATE, _NAN, _INF = REASON["late"], math.nan, math.inf
 _DIRECT = (NULL, NULL, NULL)  # The origin, target and relay columns of a message that is not relayed.
 
-# id, src, dst, message, sent_s, when it leaves the sender's uplink, whether it is lost, and its place on a route
+# id, src, dst, message, sent_s, when its last bit has left the sender, whether it is lost, and its place on a route
 Transmission = tuple[int, int, int, Message, float, float, bool, "Hop | None"]
 
 
@@ -30,8 +30,8 @@ class Transport:
         network, seed = simulation.setup.network, simulation.setup.seed
         self._simulation, self._clock, self._log = simulation, simulation.clock, simulation.log
         self._nodes, self._faults = simulation.nodes, simulation.faults
-        self._network, self._horizon_rounds = network, simulation.setup.horizon_rounds
-        self._has_rounds = not simulation.setup.algorithm.asynchronous
+        self._network, self._has_rounds = network, not simulation.setup.algorithm.asynchronous
+        self._earliest_age = -simulation.setup.horizon_rounds if self._has_rounds else -_INF
         self._one_link = network.link if isinstance(network.link, Link) and not network.links else None
         self._outgoing = [OutgoingLinks(seed, src) for src in range(network.clients + 1)]
         self._uplinks, self._downlinks = (
@@ -42,13 +42,13 @@ class Transport:
         self.in_flight: dict[int, Transmission] = {}
 
     def send(self, src: int, receivers: Iterable[int], message: Message, hop: "Hop | None" = None) -> None:
-        clock, rows, in_flight, arrive = self._clock, self._log.rows, self.in_flight, self._arrive
-        now, outgoing, uplink = clock.now, self._outgoing[src], self._uplinks[src]
-        round, size = message.round, message.bytes
+        rows, in_flight, call_at, arrive = self._log.rows, self.in_flight, self._clock.call_at, self._arrive
+        now, outgoing, uplink = self._clock.now, self._outgoing[src], self._uplinks[src]
+        round, size, one_link, watched = message.round, message.bytes, self._one_link, self._faults.random_outages
         origin, target, relay = _DIRECT if hop is None else hop.columns
         why = REASON["ack"] if hop is not None and hop.is_ack else NULL
         for dst in receivers:
-            if self._faults.random_outages:
+            if watched:
                 self._faults.watch(src, dst)
             id = self._next_id
             self._next_id = id + 1
@@ -57,71 +57,56 @@ class Transport:
             if left_s is None:
                 self._drop((id, src, dst, message, now, now, False, hop), "queue_full")
                 continue
-            link = self._one_link or self._network.links.get((src, dst), self._network.link).at(now)
-            wire_s, latency = left_s, link.latency_s
-            if link.bandwidth_bps != math.inf:
-                wire_s = outgoing.transmit(dst, left_s, 8 * size / link.bandwidth_bps)
-            if not isinstance(latency, float | int):
-                latency = (
-                    latency.quantile(outgoing.latency_draw()) if isinstance(latency, Distribution) else float(latency)
-                )
+            link = one_link or self._network.links.get((src, dst), self._network.link).at(now)
+            if link.bandwidth_bps != _INF:
+                left_s = outgoing.transmit(dst, left_s, 8 * size / link.bandwidth_bps)
+            latency = link.latency_s
+            latency_s = latency if isinstance(latency, float) else latency.quantile(outgoing.latency_draw())
             lost = outgoing.loses(dst, link, size) if link.loss else False
-            in_flight[id] = (id, src, dst, message, now, wire_s, lost, hop)
-            Alarm(clock, wire_s + latency, DELIVERY, [arrive], id)
+            in_flight[id] = (id, src, dst, message, now, left_s, lost, hop)
+            call_at(left_s + latency_s, DELIVERY, arrive, id)
         if len(rows) >= PART_ROWS:
             self._log.flush()
 
-    def _arrive(self, alarm: Alarm) -> None:
-        transmission = self.in_flight.pop(alarm._value, None)
+    def _arrive(self, id: int, through_downlink: bool = False) -> None:
+        transmission = self.in_flight.pop(id, None)
         if transmission is None:
             return  # Its sender went down before it had left.
-        id, src, dst, message, sent_s, _, lost, _ = transmission
-        downlink = self._downlinks[dst]
+        _, src, dst, message, sent_s, _, lost, hop = transmission
+        node, round, downlink = self._nodes[dst], message.round, self._downlinks[dst]
+        age = node.round - round
         if self._faults.cuts_links and self._faults.link_failed(src, dst, sent_s):
             self._drop(transmission, "link_down")
         elif lost:
             self._drop(transmission, "loss")
-        elif downlink is None or self._nodes[dst].down:
-            self._deliver(transmission)
-        elif (through_s := downlink.admit(self._clock.now, message.bytes)) is None:
-            self._drop(transmission, "queue_full")
+        elif node.down:
+            self._drop(transmission, "receiver_down")
+        elif downlink is not None and not through_downlink:
+            self._queue_for(downlink, transmission)
+        elif age < self._earliest_age and hop is None and self._simulation.gathers:
+            self._drop(transmission, "too_early")
         else:
-            self.in_flight[id] = transmission
-            Alarm(self._clock, through_s, DELIVERY, [self._leave_downlink], id)
+            late = self._has_rounds and (age > 0 or message.stamp <= node.mailbox.closed_stamp or node.finished)
+            why, age = _LATE if late else NULL, age if age > 0 else 0
+            origin, target, relay = _DIRECT if hop is None else hop.columns
+            if hop is not None:
+                why = REASON["duplicate"] if hop.is_duplicate else why if hop.is_final and not hop.is_ack else NULL
+            now, size = self._clock.now, message.bytes
+            self._log.rows.append(
+                pack(now, _DELIVER, round, dst, src, dst, id, size, age, why, origin, target, relay, _NAN)
+            )
+            node.mailbox.put(message) if hop is None else hop.arrive()
         if not self.in_flight:
             self._simulation.end_if_done()
 
-    def _leave_downlink(self, alarm: Alarm) -> None:
-        transmission = self.in_flight.pop(alarm._value)
-        _, src, dst, _, sent_s, *_ = transmission
-        if self._faults.cuts_links and self._faults.link_failed(src, dst, sent_s):
-            self._drop(transmission, "link_down")
+    def _queue_for(self, downlink: AccessLine, transmission: Transmission) -> None:
+        id, _, _, message, *_ = transmission
+        through_s = downlink.admit(self._clock.now, message.bytes)
+        if through_s is None:
+            self._drop(transmission, "queue_full")
         else:
-            self._deliver(transmission)
-        self._simulation.end_if_done()
-
-    def _deliver(self, transmission: Transmission) -> None:
-        id, src, dst, message, _, _, _, hop = transmission
-        node, round = self._nodes[dst], message.round
-        if node.down:
-            return self._drop(transmission, "receiver_down")
-        age = node.round - round
-        if age < -self._horizon_rounds and hop is None and self._simulation.gathers and self._has_rounds:
-            return self._drop(transmission, "too_early")
-        late = self._has_rounds and (age > 0 or message.stamp <= node.mailbox.closed_stamp or node.finished)
-        why = _LATE if late else NULL
-        origin, target, relay = _DIRECT
-        if hop is not None:
-            origin, target, relay = hop.columns
-            why = REASON["duplicate"] if hop.is_duplicate else why if hop.is_final and not hop.is_ack else NULL
-        now, age = self._clock.now, age if age > 0 else 0
-        self._log.rows.append(
-            pack(now, _DELIVER, round, dst, src, dst, id, message.bytes, age, why, origin, target, relay, _NAN)
-        )
-        if hop is None:
-            node.accept(message)
-        else:
-            hop.arrive()
+            self.in_flight[id] = transmission
+            self._clock.call_at(through_s, DELIVERY, partial(self._arrive, through_downlink=True), id)
 
     def _drop(self, transmission: Transmission, reason: str) -> None:
         id, src, dst, message, *_, hop = transmission

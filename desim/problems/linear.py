@@ -76,6 +76,9 @@ class LinearObjective(Objective):
             _design_matrix(features, np.float32 if large else np.float64, problem.intercept)
             for features in (data.features, data.test_features)
         )
+        # Gradients on single-precision data are twice as fast in that precision, and the data has no more to give.
+        single = data.features.dtype == np.float32 and not large
+        self.batch_features = _design_matrix(data.features, np.float32, problem.intercept) if single else self.features
         self.targets, self.test_targets = data.targets, data.test_targets
         self._width, self._outputs = self.features.shape[1], outputs
         zero = np.zeros((self._width, outputs) if outputs > 1 else self._width)
@@ -99,16 +102,16 @@ class LinearObjective(Objective):
         sums = np.empty(models.shape)
         for part, rows, present in self._padded(batches):
             means = present / np.maximum(present.sum(axis=1, keepdims=True), 1)
-            features = self.features.take(rows, axis=0)
+            features = self.batch_features.take(rows, axis=0)
             sums[part] = self._weighted(features, self._batch_residuals(models[part], features, rows), means)
         return sums + self.ridge * models if self.ridge else sums
 
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
         if norm not in self._feature_norms:
-            self._feature_norms[norm] = np.linalg.norm(self.features, norm, axis=1)
+            self._feature_norms[norm] = np.linalg.norm(self.batch_features, norm, axis=1)
         sums = np.empty(models.shape)
         for part, rows, present in self._padded(batches):
-            features = self.features.take(rows, axis=0)
+            features = self.batch_features.take(rows, axis=0)
             residuals = self._batch_residuals(models[part], features, rows)
             # A record's gradient is an outer product, so its norm is the product of two norms.
             norms = np.linalg.norm(residuals, norm, axis=1) * self._feature_norms[norm][rows]
@@ -127,11 +130,11 @@ class LinearObjective(Objective):
             rows[present] = np.concatenate([self.partition.rows[batch.client][batch.rows] for batch in batches[part]])
             yield part, rows, present
 
-    def _matrices(self, models: Array) -> Array:
-        return models.astype(self.features.dtype, copy=False).reshape(len(models), self._width, self._outputs)
+    def _matrices(self, models: Array, features: Array) -> Array:
+        return models.astype(features.dtype, copy=False).reshape(len(models), self._width, self._outputs)
 
     def _batch_residuals(self, models: Array, features: Array, rows: Array) -> Array:
-        scores = np.ascontiguousarray((features @ self._matrices(models)).transpose(0, 2, 1))
+        scores = np.ascontiguousarray((features @ self._matrices(models, features)).transpose(0, 2, 1))
         return self._residuals(scores, self.targets[rows])
 
     def _weighted(self, features: Array, residuals: Array, weights: Array) -> Array:
@@ -139,7 +142,7 @@ class LinearObjective(Objective):
         return (features.transpose(0, 2, 1) @ scaled.transpose(0, 2, 1)).reshape(len(features), -1)
 
     def _scores(self, models: Array, features: Array) -> Iterator[tuple[slice, Array]]:
-        stacked = self._matrices(models).transpose(0, 2, 1).reshape(-1, self._width)
+        stacked = self._matrices(models, features).transpose(0, 2, 1).reshape(-1, self._width)
         length = max(64, _CACHE_NUMBERS // len(stacked))
         for first in range(0, len(features), length):
             part = slice(first, first + length)

@@ -15,7 +15,8 @@ from desim.trace.schema import EVENTS, KINDS, REASONS
 NULL = -1
 KIND = {name: code for code, name in enumerate(KINDS)}
 REASON = {name: code for code, name in enumerate(REASONS)}
-PART_ROWS = 2**17
+_COMPUTE = KIND["compute"]
+PART_ROWS = 2**16
 
 # A packed row costs a third of a tuple's time and memory, and the garbage collector never sees it.
 _FIELDS = {
@@ -58,6 +59,12 @@ class EventLog:
             pack(time_s, KIND[kind], round, client, src, dst, NULL, NULL, age, why, origin, target, NULL, value)
         )
         if len(self.rows) >= PART_ROWS:
+            self.flush()
+
+    def add_compute(self, time_s: float, round: int, client: int, reason: int, duration_s: float) -> None:
+        rows, no = self.rows, NULL
+        rows.append(pack(time_s, _COMPUTE, round, client, no, no, no, no, no, reason, no, no, no, duration_s))
+        if len(rows) >= PART_ROWS:
             self.flush()
 
     def add_release(self, time_s: float, round: int, client: int, release: tuple[Any, ...], count: int) -> None:

@@ -37,6 +37,11 @@ def test_error_feedback_sends_later_what_it_left_out():
     assert heard(ds.TopK(0.5), value, 2).tolist() == [[0, -4, 3, 0]] * 2 + [value.tolist()] * 2
 
 
+def test_quantisation_with_error_feedback_keeps_the_sum_of_what_was_sent():
+    value = np.array([0.0, 0.4, 1.7, 3.0])
+    np.testing.assert_allclose(heard(ds.Quantise(2), value, 50)[::2].sum(axis=0), 50 * value, atol=0.6)
+
+
 def test_quantisation_is_unbiased_and_on_its_grid():
     value = np.array([0.0, 0.4, 1.7, 3.0])
     received = heard(ds.Quantise(2, error_feedback=False), value, 1000)
