@@ -39,6 +39,7 @@ class Row(NamedTuple):
 
 ROWS = {
     "simpy": Row("DGD, 1,000 clients", "messages", Side("simpy", "textbook", 25), Side("desim", "messages", 25)),
+    "lean-simpy": Row("DGD, 1,000 clients", "messages", Side("simpy", "lean", 25), Side("desim", "messages", 25)),
     "gossipy": Row("Gossip, softmax", "client-rounds", Side("gossipy", "gossip", 15), Side("desim", "gossip", 80)),
     "flower": Row("FedAvg, softmax", "client-rounds", Side("flower", "fedavg", 10), Side("desim", "fedavg", 100), 1),
     "tvopt": Row("DGD, quadratic", "client-rounds", Side("tvopt", "dgd", 300), Side("desim", "quadratic", 300)),
@@ -70,7 +71,9 @@ def loopback_only() -> list[str] | None:
 
 
 def run_side(side: Side, options: argparse.Namespace) -> dict:
-    python = sys.executable if side.tool in ("desim", "torch") else peers_python(options.environment.absolute())
+    python = (
+        sys.executable if side.tool in ("desim", "simpy", "torch") else peers_python(options.environment.absolute())
+    )
     isolation = (loopback_only() or []) if side.tool == "flower" else []
     rounds = max(2, round(side.rounds * options.size))
     with tempfile.TemporaryDirectory() as scratch:
@@ -93,7 +96,7 @@ def compare(row: Row, options: argparse.Namespace) -> list[str]:
     theirs, ours = ([turn[side] for turn in turns] for side in (0, 1))
     rates = f"{rate(theirs):,.0f} | {rate(ours):,.0f} | {rate(ours) / rate(theirs):.2f}×"
     print(f"| {row.title} | {row.peer.tool} | {row.unit}/s | {rates} |", flush=True)
-    if row.peer.tool == "simpy":
+    if row.peer.work == "textbook":
         bare = rate([run_side(Side("simpy", "bare", 100), options)])
         events = rate(ours) * 5 / 4  # Four deliveries and one computation a client and round.
         return [f"Bare SimPy does {bare:,.0f} events/s, and desim {events:,.0f}: {events / bare:.0%} of that."]

@@ -1,11 +1,13 @@
 """Random streams that depend on the seed, a purpose and a place, and on nothing else."""
 
+import itertools
 import zlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-_BLOCK = 64
+_BLOCK = 128
 
 
 def stream(seed: int, purpose: str, *place: int) -> np.random.Generator:
@@ -16,9 +18,9 @@ def stream(seed: int, purpose: str, *place: int) -> np.random.Generator:
 def uniforms(seed: int, purpose: str, *place: int) -> Callable[[], float]:
     """A function that returns the stream's next number in [0, 1). Blocks are ten times cheaper than single draws."""
 
-    def numbers() -> Iterator[float]:
+    def blocks() -> Iterator[Any]:
         rng = stream(seed, purpose, *place)
         while True:
-            yield from rng.random(_BLOCK).tolist()
+            yield rng.random(_BLOCK).data
 
-    return numbers().__next__
+    return itertools.chain.from_iterable(blocks()).__next__

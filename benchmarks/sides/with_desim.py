@@ -48,7 +48,7 @@ def measure(scenario: Callable[..., ds.Scenario], rounds: int, per_round: int) -
 def messages(rounds: int) -> dict:
     clients = work.MESSAGING_CLIENTS
     network, problem = ring(clients, ds.Link(latency_s=LATENCY_S)), ds.Quadratic(work.centres(clients, 8))
-    scenario = partial(ds.Scenario, network, problem, {"it": ds.DGD(step=work.STEP)}, patience_s=5.0)
+    scenario = partial(ds.Scenario, network, problem, {"it": ds.DGD(step=work.STEP)}, patience_s=work.PATIENCE_S)
     return measure(scenario, rounds, 4 * clients) | {"models": None}
 
 

@@ -37,7 +37,7 @@ class Client:
     """One node's view of the world. Methods that return a Request are yielded: `g = yield client.gradient(x)`."""
 
     def __init__(self, node: "Node") -> None:
-        self._node, self._setup = node, node.setup
+        self._node, self._setup, self._computer = node, node.setup, node.simulation.computer
         objective = node.setup.objective
         self.id: int = node.id
         self.clients: int = node.setup.network.clients  # How many there are, which is also the server's id.
@@ -79,7 +79,7 @@ class Client:
     @property
     def mean_records(self) -> float:
         """Records per client over the network: the public size by which private gradients are scaled."""
-        return self._node.simulation.computer.nominal_records
+        return self._computer.nominal_records
 
     @property
     def mean_degree(self) -> float:
@@ -97,10 +97,13 @@ class Client:
 
     def rounds(self) -> Iterator[int]:
         """The rounds, from 1. A client that was down, or used `skip_to`, misses some."""
-        self._node.counts_rounds = True
-        yield self._node.round
-        while self._node.next_round():
-            yield self._node.round
+        node = self._node
+        if node.counts_rounds:
+            raise AlgorithmError("a client goes through the rounds once: use one loop over client.rounds()")
+        node.counts_rounds = True
+        yield node.round
+        while node.next_round():
+            yield node.round
 
     def report(self, x: Array) -> None:
         """Declare the model that ends this round. Without a loop over `rounds`, each report starts the next round."""
@@ -176,7 +179,7 @@ class Client:
 
     def gradient(self, x: Array, *, batch_size: int | None = None) -> Request:
         """Gives the mean gradient of this client's loss over a minibatch, by default of the problem's size."""
-        return self._compute(jobs.raw(self._node, x, batch_size))
+        return Request(self._computer.perform(jobs.raw(self._node, x, batch_size)))
 
     def private_gradient(
         self,
@@ -193,11 +196,13 @@ class Client:
         Give the `noise_multiplier`, or the total `epsilon` that one such gradient a round may spend. It uses all of the
         client's records or, with `batch_size`, a Poisson sample of that expected size.
         """
-        return self._compute(jobs.private(self._node, x, clip, epsilon, noise_multiplier, batch_size, mechanism))
+        return Request(
+            self._computer.perform(jobs.private(self._node, x, clip, epsilon, noise_multiplier, batch_size, mechanism))
+        )
 
     def train(self, x: Array, step: float, *, epochs: float = 1, batches: int | None = None) -> Request:
         """Gives the model after local gradient descent from `x`, for `epochs` or else for `batches` minibatches."""
-        return self._compute(jobs.training(self._node, x, step, epochs, batches))
+        return Request(self._computer.perform(jobs.training(self._node, x, step, epochs, batches)))
 
     def private_train(
         self,
@@ -211,10 +216,9 @@ class Client:
     ) -> Request:
         """Like `train`, with Gaussian noise. Clipping each "example" (DP-SGD) protects a record; clipping the
         "difference" from `x`, or the "model", protects the client."""
-        return self._compute(jobs.private_training(self._node, x, step, epochs, noise_multiplier, clip, clipping))
-
-    def _compute(self, job: Any) -> Request:
-        return Request(self._node.simulation.computer.perform(job))
+        return Request(
+            self._computer.perform(jobs.private_training(self._node, x, step, epochs, noise_multiplier, clip, clipping))
+        )
 
     def training_time_s(self, *, epochs: float = 1, batches: int | None = None) -> float:
         """How long `train` takes the slowest client, but for stragglers and a 1% tail: an allowance for deadlines."""

@@ -6,9 +6,21 @@ from typing import Any
 
 import simpy
 
-# SimPy resumes processes at priority 1. Computations come after that, so all that start at one instant share a batch.
+# Computations come after deliveries and the waits that those end, so all that start at one instant share a batch.
 FAULT, DELIVERY, COMPUTATION, DEADLINE = -1, 1, 2, 3
 _SIMPY_ENTRY_LENGTH = 4
+
+
+class Signal(simpy.Event):
+    """An event that carries nothing and cannot fail, and so needs little of SimPy's bookkeeping."""
+
+    _ok, _value = True, None
+
+
+def _resume(signal: Signal) -> None:
+    callbacks, signal.callbacks = signal.callbacks, None  # type: ignore[assignment]
+    for callback in callbacks:
+        callback(signal)
 
 
 class Clock(simpy.Environment):
@@ -24,10 +36,13 @@ class Clock(simpy.Environment):
 
     def until(self, time_s: float, priority: int = DEADLINE) -> simpy.Event:
         """What a process yields to wait: a Timeout, but for an exact time and priority."""
-        event = simpy.Event(self)
-        event._ok, event._value = True, None
-        heappush(self._queue, (time_s, priority, next(self._eid), event))
-        return event
+        signal = Signal(self)
+        heappush(self._queue, (time_s, priority, next(self._eid), _resume, signal))
+        return signal
+
+    def fire(self, signal: Signal) -> None:
+        """Resume whoever waits for the signal, after the deliveries of this instant."""
+        heappush(self._queue, (self.now, DELIVERY, next(self._eid), _resume, signal))
 
     def play(self) -> None:
         """Until there are no events, or `playing` is cleared."""

@@ -42,7 +42,7 @@ class Inbox:
         values = [message[name] for message in self.messages.values()]
         values.append(own)
         if type(own) is np.ndarray and own.ndim == 1 and own.dtype.kind == "f" and len(own) < _STACKED_NUMBERS:
-            return np.array(weights, own.dtype).dot(values)
+            return np.array(weights, own.dtype).dot(np.array(values))
         total = weights[0] * values[0]
         for weight, value in zip(weights[1:], values[1:], strict=True):
             total += weight * value

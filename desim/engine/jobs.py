@@ -35,7 +35,7 @@ def _job(node: "Node", x: Array, batch_size: float) -> Computation:
 
 def raw(node: "Node", x: Array, batch_size: int | None) -> Computation:
     size = node.setup.objective.batch_size if batch_size is None else checks.count("batch_size", batch_size)
-    return _job(node, x, min(size or node.records, node.records))
+    return _job(node, x, size if size and size < node.records else node.records)
 
 
 def private(

@@ -6,10 +6,8 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-import simpy
-
 from desim.engine.algorithm import Program
-from desim.engine.clock import DEADLINE
+from desim.engine.clock import DEADLINE, Signal
 from desim.engine.inbox import Inbox
 from desim.engine.message import EXCHANGES_PER_ROUND, Message
 
@@ -31,7 +29,7 @@ class Mailbox:
         self._awaited_stamp = _NOT_GATHERING
         self._awaited: set[int] = set()
         self._receiving = False
-        self._waking: simpy.Event | None = None
+        self._waking: Signal | None = None
         self._deadline_s = math.inf
         self._alarm_s = math.inf
 
@@ -53,12 +51,12 @@ class Mailbox:
 
     def wake(self) -> None:
         if self._waking is not None:
-            self._waking.succeed()
+            self._clock.fire(self._waking)
             self._waking = None
 
-    def _waiting(self, deadline_s: float) -> simpy.Event:
+    def _waiting(self, deadline_s: float) -> Signal:
         """An event for `wake` or the deadline. One alarm serves many waits, so unmet deadlines do not pile up."""
-        self._waking, self._deadline_s = simpy.Event(self._clock), deadline_s
+        self._waking, self._deadline_s = Signal(self._clock), deadline_s
         if deadline_s < self._alarm_s:
             self._set_alarm()
         return self._waking

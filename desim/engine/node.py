@@ -3,17 +3,15 @@
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
-import simpy
-
 from desim.arrays import Array
 from desim.engine.algorithm import Program
 from desim.engine.client import Client, Request
+from desim.engine.clock import Signal
 from desim.engine.codec import Codec
 from desim.engine.mailbox import Mailbox
 from desim.engine.message import EXCHANGES_PER_ROUND, Message, freeze
 from desim.engine.sampling import Probe, Sampler
 from desim.errors import AlgorithmError
-from desim.network.graph import Neighbourhood, RoundGraph
 from desim.privacy.release import Release
 from desim.seeds import stream, uniforms
 
@@ -22,11 +20,21 @@ if TYPE_CHECKING:
 
 MAX_ACTIONS_PER_ROUND = 100_000
 _ACTIONS_PER_CLIENT = 10  # A leader hears from and answers every client.
+_WHAT_TO_YIELD = (
+    "Yield only what takes time: client.gather(), receive(), gradient(), private_gradient(), train(), "
+    "private_train() or sleep()"
+)
 
 
 class Node:
-    graph: RoundGraph
-    neighbourhood: Neighbourhood
+    # Python keeps over thirty attributes in a dict of their own, which is slower to read than slots.
+    __slots__ = (  # noqa: RUF023
+        "simulation", "clock", "setup", "id", "is_server", "records", "sampler", "compute_draw", "slot_s", "model",
+        "slowdowns", "down", "paused_s", "finished", "round", "counts_rounds", "mailbox", "codec", "last_sent",
+        "program", "actions", "broadcasts", "sending_exchange", "gathers", "graph", "neighbourhood", "_body", "_probe",
+        "_max_actions", "_client", "_process", "_back", "_down_since_s", "_slot_start_s", "_reported_s",
+        "_resume_round", "_out_of_rounds", "_fixed_graph",
+    )  # fmt: skip
 
     def __init__(
         self, simulation: "Simulation", id: int, body: Callable[[Client], Program], probe: Probe | None
@@ -53,11 +61,13 @@ class Node:
         self._max_actions = MAX_ACTIONS_PER_ROUND + _ACTIONS_PER_CLIENT * setup.network.clients
         self._client = Client(self)
         self._process: Program | None = None
-        self._back: simpy.Event | None = None
+        self._back: Signal | None = None
         self._down_since_s = self._slot_start_s = 0.0
         self._reported_s: float | None = None
         self._resume_round = 1
         self._out_of_rounds = False
+        self.graph, self._fixed_graph = setup.graphs.numbered(1), setup.graphs.topology.period == 1
+        self.neighbourhood = self.graph.neighbourhood(id)
 
     def start(self) -> None:
         setup = self.setup
@@ -68,47 +78,47 @@ class Node:
         self.clock.process(self._process)
 
     def _live(self) -> Program:
-        simulation, setup = self.simulation, self.setup
+        """The algorithm's generator, with each request that it yields played out in simulated time."""
+        simulation, clock, watchdog = self.simulation, self.clock, self.simulation.watchdog
         try:
             yield from self.recovery()
-            if self._resume_round <= setup.rounds:
-                self.begin_round(self._resume_round)
-                yield from self._drive()
+            program, answer = self._begin(), None
+            while program is not None:
+                watchdog.running = True
+                watchdog.resumptions += 1
+                try:
+                    request = program.send(answer)
+                except StopIteration:
+                    break
+                finally:
+                    watchdog.running = False
+                if self._out_of_rounds:
+                    break
+                if type(request) is not Request:
+                    raise AlgorithmError(f"it yielded {type(request).__name__}. {_WHAT_TO_YIELD}")
+                self.count_action()
+                if clock.now < self._slot_start_s:
+                    yield clock.until(self._slot_start_s)
+                    yield from self.recovery()
+                answer = yield from request.steps
         except Exception as error:
             simulation.fail(self, error)
         else:
-            simulation.log.add(self.clock.now, "finish", self.round, self.id)
+            simulation.log.add(clock.now, "finish", self.round, self.id)
             self.retire()
-            simulation.open_round(setup.rounds + 1)
+            simulation.open_round(self.setup.rounds + 1)
             simulation.end_if_done()
 
-    def _drive(self) -> Program:
-        watchdog, clock = self.simulation.watchdog, self.clock
-        watchdog.running = self
-        program = self.program = self._body(self._client)
+    def _begin(self) -> Program | None:
+        if self._resume_round > self.setup.rounds:
+            return None
+        self.begin_round(self._resume_round)
+        self.simulation.watchdog.running = True
+        program = self._body(self._client)
         if not isinstance(program, Generator):
             raise AlgorithmError("run must be a generator: it needs a yield, such as `g = yield client.gradient(x)`")
-        answer = None
-        while True:
-            watchdog.running, watchdog.resumptions = self, watchdog.resumptions + 1
-            try:
-                request = program.send(answer)
-            except StopIteration:
-                return
-            finally:
-                watchdog.running = None
-            if self._out_of_rounds:
-                return
-            if not isinstance(request, Request):
-                raise AlgorithmError(
-                    f"it yielded {type(request).__name__}. Yield only what takes time: client.gather(), receive(), "
-                    "gradient(), private_gradient(), train(), private_train() or sleep()"
-                )
-            self.count_action()
-            if clock.now < self._slot_start_s:
-                yield clock.until(self._slot_start_s)
-                yield from self.recovery()
-            answer = yield from request.steps
+        self.program = program
+        return program
 
     def count_action(self) -> None:
         self.actions += 1
@@ -121,15 +131,14 @@ class Node:
 
     def recovery(self) -> Program:
         while self.down:
-            self._back = simpy.Event(self.clock)
+            self._back = Signal(self.clock)
             yield self._back
 
     def begin_round(self, round: int) -> None:
         self.commit_report()
         self.round, self.last_sent = round, None
         self.actions = self.broadcasts = self.sending_exchange = self.gathers = 0
-        graph = self.setup.graphs.at(round, self.clock.now)
-        if graph is not getattr(self, "graph", None):
+        if not self._fixed_graph and (graph := self.setup.graphs.at(round, self.clock.now)) is not self.graph:
             self.graph, self.neighbourhood = graph, graph.neighbourhood(self.id)
         if self.slot_s is not None:
             self._slot_start_s = (round - 1) * self.slot_s
@@ -138,7 +147,7 @@ class Node:
 
     def next_round(self) -> bool:
         """Move on, past any rounds that went by while the node was down. False after the last."""
-        following = max(self.round + 1, self._resume_round)
+        following = self.round + 1 if self.round >= self._resume_round else self._resume_round
         if following <= self.setup.rounds:
             self.begin_round(following)
         return following <= self.setup.rounds
@@ -147,7 +156,7 @@ class Node:
         self.count_action()
         if not self._out_of_rounds:
             self.model, self._reported_s = model, self.clock.now
-            if not self.counts_rounds:
+            if not self.counts_rounds and self.actions > 1:  # A report before all else only states the start.
                 self._out_of_rounds = not self.next_round()
 
     def commit_report(self) -> None:
@@ -199,7 +208,7 @@ class Node:
         if self._process is None:
             self.start()
         elif self._back is not None:
-            self._back.succeed()
+            self.clock.fire(self._back)
             self._back = None
 
     def _stop(self) -> None:

@@ -50,13 +50,14 @@ class Simulation:
         self.watchdog = Watchdog(algorithm.cpu_limit_s)
         metrics_sink = sink and partial(sink, "metrics")
         self.evaluator = Evaluator(setup, self.ledger, metrics_sink, partial(self.stop, "accuracy"))
+        self.computer = Computer(self)
         bodies = [algorithm.run] * setup.network.clients + ([getattr(algorithm, "serve")] if setup.has_server else [])  # noqa: B009
         self.nodes = [
             Node(self, id, body, probe if probe and probe.client == id else None) for id, body in enumerate(bodies)
         ]
         self.faults = Faults(self)
         self.transport = Transport(self)
-        self.relays, self.elections, self.computer = Relays(self), Elections(self), Computer(self)
+        self.relays, self.elections = Relays(self), Elections(self)
         self.unfinished = self.running = len(self.nodes)  # Running nodes are unfinished and up.
         self.latest_round = 1
         self.idle: dict[Mailbox, None] = {}  # Those that wait for the next round, in a fixed order.
@@ -110,7 +111,7 @@ class Simulation:
 
     def measure(self, client: int, round: int, time_s: float, model: Array) -> None:
         """Runs inside the algorithm's own call, but is neither its time nor its fault."""
-        running, self.watchdog.running = self.watchdog.running, None
+        running, self.watchdog.running = self.watchdog.running, False
         try:
             self.evaluator.add(client, round, time_s, model)
         except Diverged:

@@ -20,14 +20,14 @@ class Watchdog:
     """Counts processor time, so a debugger's prompt or a busy machine does not set it off."""
 
     def __init__(self, limit_s: float) -> None:
-        self.running: object = None  # The node whose algorithm has control, if any.
+        self.running = False  # Whether an algorithm has control.
         self.resumptions = 0
         self._limit_s = limit_s
 
     @contextmanager
     def excused(self) -> Iterator[None]:
         """For the engine's own slow work, when an algorithm's call sets it off."""
-        running, self.running = self.running, None
+        running, self.running = self.running, False
         try:
             yield
         finally:
@@ -47,7 +47,7 @@ class Watchdog:
     def _watch(self, watched_thread: int, done: threading.Event) -> None:
         seen, since_s = -1, 0.0
         while not done.wait(min(self._limit_s / _LOOKS_PER_LIMIT, 1.0)):
-            if self.running is None or self.resumptions != seen:
+            if not self.running or self.resumptions != seen:
                 seen, since_s = self.resumptions, time.process_time()
             elif time.process_time() - since_s > self._limit_s:
                 seen = -1

@@ -98,6 +98,7 @@ def test_changing_a_sent_array_does_not_change_the_message():
 def test_an_algorithm_without_rounds_ends_after_as_many_reports():
     def body(client):
         x = client.initial_model
+        client.report(x)
         while True:
             x = x - 0.5 * (yield client.gradient(x))
             client.report(x)
