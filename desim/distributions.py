@@ -1,23 +1,27 @@
 """Random, non-negative quantities: latencies, computation times, slowdowns."""
 
-import math
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
 
 from desim import checks
 from desim.errors import SettingError
+from desim.seeds import stream
 
-_normal_quantile = NormalDist().inv_cdf
+_BLOCK = 128
 
 
 class Distribution(ABC):
-    """Sampled through its quantile function, so one stream of uniform numbers serves any mix of distributions."""
+    """Sampled through its quantile function, which also gives the tails that default deadlines allow for."""
 
     @abstractmethod
-    def quantile(self, share: float) -> float:
-        """The value below which `share` of the draws fall, for 0 <= share < 1."""
+    def quantile(self, share: Any) -> Any:
+        """The value below which `share` of the draws fall, for 0 <= share < 1 or an array of such."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,8 @@ class Constant(Distribution):
     def __post_init__(self) -> None:
         checks.non_negative("Constant's value", self.value)
 
-    def quantile(self, share: float) -> float:
-        return self.value
+    def quantile(self, share: Any) -> Any:
+        return self.value + 0.0 * share
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Uniform(Distribution):
         if checks.non_negative("Uniform's low", self.low) > checks.non_negative("Uniform's high", self.high):
             raise SettingError(f"Uniform's low ({self.low}) is above its high ({self.high})")
 
-    def quantile(self, share: float) -> float:
+    def quantile(self, share: Any) -> Any:
         return self.low + share * (self.high - self.low)
 
 
@@ -57,8 +61,8 @@ class Exponential(Distribution):
     def __post_init__(self) -> None:
         checks.positive("Exponential's mean", self.mean)
 
-    def quantile(self, share: float) -> float:
-        return -self.mean * math.log1p(-share)
+    def quantile(self, share: Any) -> Any:
+        return -self.mean * np.log1p(-share)
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,8 @@ class LogNormal(Distribution):
         checks.positive("LogNormal's median", self.median)
         checks.non_negative("LogNormal's sigma", self.sigma)
 
-    def quantile(self, share: float) -> float:
-        return self.median * math.exp(self.sigma * _normal_quantile(share or 5e-324))
+    def quantile(self, share: Any) -> Any:
+        return self.median * np.exp(self.sigma * ndtri(np.maximum(share, 5e-324)))
 
 
 @dataclass(frozen=True)
@@ -87,27 +91,27 @@ class Pareto(Distribution):
         checks.positive("Pareto's minimum", self.minimum)
         checks.positive("Pareto's shape", self.shape)
 
-    def quantile(self, share: float) -> float:
-        return self.minimum * math.pow(1 - share, -1 / self.shape)
+    def quantile(self, share: Any) -> Any:
+        return self.minimum * np.power(1 - share, -1 / self.shape)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Empirical(Distribution):
     """One of the measured `samples`, each as likely as any other."""
 
     samples: Sequence[float]
 
     def __post_init__(self) -> None:
-        ordered = tuple(sorted(checks.non_negative("each of Empirical's samples", value) for value in self.samples))
-        if not ordered:
+        ordered = np.sort([checks.non_negative("each of Empirical's samples", value) for value in self.samples])
+        if not len(ordered):
             raise SettingError("Empirical needs at least one sample")
         object.__setattr__(self, "samples", ordered)
 
-    def quantile(self, share: float) -> float:
-        return self.samples[int(share * len(self.samples))]
+    def quantile(self, share: Any) -> Any:
+        return np.take(self.samples, np.multiply(share, len(self.samples)).astype(int))
 
     def __repr__(self) -> str:
-        return f"Empirical({len(self.samples)} samples, mean {fmean(self.samples):g})"
+        return f"Empirical({len(self.samples)} samples, mean {np.mean(self.samples):g})"
 
 
 Quantity = float | Distribution
@@ -115,3 +119,18 @@ Quantity = float | Distribution
 
 def as_distribution(name: str, quantity: Quantity) -> Distribution:
     return quantity if isinstance(quantity, Distribution) else Constant(checks.non_negative(name, quantity))
+
+
+def draws(quantity: Quantity, seed: int, purpose: str, *place: int) -> Callable[[], float]:
+    """A function that gives the next draw of a random stream. Blocks are ten times cheaper than single draws."""
+    if not isinstance(quantity, Distribution):
+        return itertools.repeat(float(quantity)).__next__
+    if isinstance(quantity, Constant):
+        return draws(quantity.value, seed, purpose)
+
+    def blocks() -> Iterator[Any]:
+        rng = stream(seed, purpose, *place)
+        while True:
+            yield quantity.quantile(rng.random(_BLOCK)).data
+
+    return itertools.chain.from_iterable(blocks()).__next__

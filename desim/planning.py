@@ -71,8 +71,8 @@ class Plan:
             as_distribution("latency_s", link.latency_s).quantile(0.99) + bits / link.bandwidth_bps for link in links
         )
         queue_s = network.clients * bits / min(*network.uplink_bps, *network.downlink_bps)
-        compute_s = max(distribution.quantile(0.99) for distribution in self._compute_s)
-        return max(_MIN_PATIENCE_S, 2 * (trip_s + queue_s) + compute_s)
+        compute_s = max(distribution.quantile(0.99) for distribution in set(self._compute_s))
+        return float(max(_MIN_PATIENCE_S, 2 * (trip_s + queue_s) + compute_s))
 
     def _setup(self, label: str, algorithm: Algorithm) -> Setup:
         scenario, network = self.scenario, algorithm.network or self.scenario.network

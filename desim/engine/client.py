@@ -74,7 +74,8 @@ class Client:
     @property
     def shares(self) -> dict[int, float]:
         """Column-stochastic weights: the share for each out-neighbour. The rest of 1 is the client's own."""
-        return dict(zip(*self._node.neighbourhood[2:], strict=True))
+        _, _, receivers, shares = self._node.neighbourhood
+        return dict(zip(receivers, shares.tolist(), strict=True))
 
     @property
     def mean_records(self) -> float:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from desim.arrays import Array
-from desim.distributions import Constant
 from desim.engine.algorithm import Program
 from desim.engine.clock import COMPUTATION
 from desim.privacy.release import Release
@@ -48,21 +47,17 @@ class Computer:
     def __init__(self, simulation: "Simulation") -> None:
         self._clock, self._log, self._ledger = simulation.clock, simulation.log, simulation.ledger
         self._objective = objective = simulation.setup.objective
-        self._compute_s = simulation.setup.compute_s
         self._outstanding: list[Computation] = []
         numbers = _CONVEX_BATCH_NUMBERS if objective.convex else _NEURAL_BATCH_NUMBERS
         self._group = max(1, numbers // len(objective.initial_model))
         # Private computations are sized by this public figure, so neither their scale nor their time reveals a count.
         self.nominal_records = float(objective.records.mean())
         self.most_records = int(objective.records.max())
-        self.slow_minibatch_s = max(compute_s.quantile(0.99) for compute_s in self._compute_s)
+        self.slow_minibatch_s = float(max(compute_s.quantile(0.99) for compute_s in set(simulation.setup.compute_s)))
 
     def perform(self, job: Computation) -> Program:
         node, clock = job.node, self._clock
-        compute_s, minibatch = self._compute_s[node.id], self._objective.batch_size
-        duration_s = job.steps * (
-            compute_s.value if type(compute_s) is Constant else compute_s.quantile(node.compute_draw())
-        )
+        duration_s, minibatch = job.steps * node.next_compute_s(), self._objective.batch_size
         if minibatch and job.batch_size > minibatch:
             duration_s *= math.ceil(job.batch_size / minibatch - 1e-9)
         if node.slowdowns:

@@ -60,7 +60,7 @@ class Faults:
                 self._play(spells, partial(self._switch_node, node, "pause" if fault.keep_state else "crash"))
             elif isinstance(fault, Straggler):
                 draw = stream(self._seed, "slowdown", position, node).random()
-                factor = as_distribution("slowdown", fault.slowdown).quantile(draw)
+                factor = float(as_distribution("slowdown", fault.slowdown).quantile(draw))
                 self._play([(fault.start_s, fault.end_s)], partial(self._switch_speed, node, factor))
 
     def _play(self, spells: Iterable[Spell], switch: Switch) -> None:

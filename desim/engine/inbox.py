@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from desim.arrays import Array
 from desim.engine.message import Message
 from desim.errors import AlgorithmError
 
@@ -16,17 +17,22 @@ class Inbox:
     has become usable since the last gather, late ones from former neighbours included, by sender and round.
     """
 
-    __slots__ = ("_own", "fresh", "messages", "missing", "weights")
+    __slots__ = ("_own", "_weights", "fresh", "messages", "missing")
 
     def __init__(
         self,
         own: Message | None,
         messages: dict[int, Message],
-        weights: dict[int, float],
+        weights: Array,
         missing: list[int],
         fresh: list[Message],
     ) -> None:
-        self._own, self.messages, self.weights, self.missing, self.fresh = own, messages, weights, missing, fresh
+        self._own, self.messages, self.missing, self.fresh = own, messages, missing, fresh
+        self._weights = weights  # In the order of `messages`, and then the client's own.
+
+    @property
+    def weights(self) -> dict[int, float]:
+        return dict(zip(self.messages, self._weights.tolist(), strict=False))
 
     def mix(self, name: str, own: Any = None) -> Any:
         """The weighted mean of the neighbours' value `name` and the client's `own`, by default the one it last sent.
@@ -37,12 +43,16 @@ class Inbox:
             if self._own is None or name not in self._own.values:
                 raise AlgorithmError(f"mix({name!r}) needs the client's own value: broadcast it first, or pass own=")
             own = self._own.values[name]
-        weights = [*self.weights.values()]
-        weights.append(1.0 - sum(weights))
         values = [message[name] for message in self.messages.values()]
         values.append(own)
-        if type(own) is np.ndarray and own.ndim == 1 and own.dtype.kind == "f" and len(own) < _STACKED_NUMBERS:
-            return np.array(weights, own.dtype).dot(np.array(values))
+        if (
+            type(own) is np.ndarray
+            and own.dtype is self._weights.dtype
+            and own.ndim == 1
+            and len(own) < _STACKED_NUMBERS
+        ):
+            return self._weights.dot(np.array(values))
+        weights = self._weights.tolist()
         total = weights[0] * values[0]
         for weight, value in zip(weights[1:], values[1:], strict=True):
             total += weight * value

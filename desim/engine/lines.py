@@ -2,9 +2,12 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 
+from desim.distributions import Quantity, Uniform, draws
 from desim.network.link import GilbertElliott, Link
-from desim.seeds import uniforms
+
+_UNIFORM = Uniform(0, 1)
 
 
 class AccessLine:
@@ -31,10 +34,21 @@ class OutgoingLinks:
     """The random draws and the state of the links that leave one node."""
 
     def __init__(self, seed: int, src: int) -> None:
-        self.latency_draw, self.loss_draw = uniforms(seed, "latency", src), uniforms(seed, "loss", src)
+        self._seed, self._src = seed, src
+        self.loss_draw = draws(_UNIFORM, seed, "loss", src)
+        self.latency: Quantity = 0.0  # That of the link used last, which `next_latency_s` draws from.
+        self.next_latency_s = draws(self.latency, seed, "latency", src)
+        self._latencies: dict[int, Callable[[], float]] = {}
         self._in_bad_state: dict[int, bool] = {}
         self._free_s: dict[int, float] = {}
         self._all_free_s = 0.0
+
+    def use_latency(self, latency: Quantity) -> None:
+        """Each of a node's latency settings has a stream of its own, numbered in order of first use."""
+        if id(latency) not in self._latencies:
+            place = (self._src, len(self._latencies)) if self._latencies else (self._src,)
+            self._latencies[id(latency)] = draws(latency, self._seed, "latency", *place)
+        self.latency, self.next_latency_s = latency, self._latencies[id(latency)]
 
     def transmit(self, dst: int, ready_s: float, duration_s: float) -> float:
         """When a message is on the wire, after those ahead of it on this link."""

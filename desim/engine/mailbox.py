@@ -1,11 +1,14 @@
 """A node's received messages, and its waits for more."""
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from desim.arrays import Array
 from desim.engine.algorithm import Program
 from desim.engine.clock import DEADLINE, Signal
 from desim.engine.inbox import Inbox
@@ -14,7 +17,7 @@ from desim.engine.message import EXCHANGES_PER_ROUND, Message
 if TYPE_CHECKING:
     from desim.engine.node import Node
 
-_SENDER_ORDER = attrgetter("src", "stamp")
+_SENDER, _SENDER_AND_STAMP = attrgetter("src"), attrgetter("src", "stamp")
 _NOT_GATHERING = -1
 
 
@@ -24,7 +27,7 @@ class Mailbox:
     def __init__(self, node: "Node") -> None:
         self._node, self._clock, self._log = node, node.clock, node.simulation.log
         self.closed_stamp = -1  # Messages up to this stamp are late.
-        self._unread: deque[Message] = deque()
+        self._unread: list[Message] = []
         self._newest: defaultdict[int, dict[int, Message]] = defaultdict(dict)  # By exchange in the round, and sender.
         self._awaited_stamp = _NOT_GATHERING
         self._awaited: set[int] = set()
@@ -96,32 +99,25 @@ class Mailbox:
         return self._inbox(stamp, start_s, reuse, max_age)
 
     def _inbox(self, stamp: int, start_s: float, reuse: bool, max_age: float) -> Inbox:
-        node, round = self._node, self._node.round
-        fresh = [message for message in self._unread if message.stamp <= stamp]
-        if len(fresh) == len(self._unread):
-            self._unread.clear()
-        else:
-            self._unread = deque([message for message in self._unread if message.stamp > stamp])
-        fresh.sort(key=_SENDER_ORDER)
+        node, fresh = self._node, self._unread
+        fresh.sort(key=_SENDER)
         messages = {message.src: message for message in fresh if message.stamp == stamp}
+        self._unread = []
         if len(messages) < len(fresh):
+            self._unread = [message for message in fresh if message.stamp > stamp]
+            fresh = sorted((message for message in fresh if message.stamp <= stamp), key=_SENDER_AND_STAMP)
             self._remember(fresh)
         newest = self._newest[stamp % EXCHANGES_PER_ROUND]
         newest.update(messages)
-        senders, sender_weights, _, _ = node.neighbourhood
-        weights = dict(zip(senders, sender_weights, strict=True))
-        missing = [] if list(messages) == senders else [src for src in senders if src not in messages]
-        if missing:
-            self._log.add(self._clock.now, "timeout", round, node.id, value=self._clock.now - start_s)
-        for src in missing:
-            if reuse and src in newest and (age := round - newest[src].round) <= max_age:
-                self._log.add(self._clock.now, "reuse", round, node.id, src, node.id, age=age)
-            else:
-                del weights[src]
-        if missing or len(messages) > len(senders):
-            messages = {src: newest[src] for src in weights}
+        senders, weights, _, _ = node.neighbourhood
+        missing: list[int] = []
+        if list(messages) != senders:
+            missing = [src for src in senders if src not in messages]
+            if missing:
+                self._log.add(self._clock.now, "timeout", node.round, node.id, value=self._clock.now - start_s)
+            messages, weights = self._stand_ins(newest, stamp, max_age if reuse else 0)
         if len(newest) > len(senders) and max_age != math.inf:
-            for src in [src for src, kept in newest.items() if round - kept.round >= max_age]:
+            for src in [src for src, kept in newest.items() if node.round - kept.round >= max_age]:
                 del newest[src]
         return Inbox(node.last_sent, messages, weights, missing, fresh)
 
@@ -131,6 +127,17 @@ class Mailbox:
             newest = self._newest[message.stamp % EXCHANGES_PER_ROUND]
             if message.src not in newest or newest[message.src].stamp < message.stamp:
                 newest[message.src] = message
+
+    def _stand_ins(self, newest: dict[int, Message], stamp: int, max_age: float) -> tuple[dict[int, Message], Array]:
+        """Each neighbour's newest message, if young enough, and the weights when the others' stay with the client."""
+        node, messages, kept = self._node, {}, []
+        for src, weight in zip(node.neighbourhood.senders, node.neighbourhood.weights.tolist(), strict=False):
+            if src in newest and (age := node.round - newest[src].round) <= max_age:
+                if newest[src].stamp != stamp:
+                    self._log.add(self._clock.now, "reuse", node.round, node.id, src, node.id, age=age)
+                messages[src] = newest[src]
+                kept.append(weight)
+        return messages, np.array([*kept, 1.0 - sum(kept)])
 
     def receive(self, patience_s: float, where: Callable[[Message], bool] | None, until_next_round: bool) -> Program:
         node, simulation, start_s = self._node, self._node.simulation, self._clock.now
@@ -154,12 +161,13 @@ class Mailbox:
 
     def _take(self, where: Callable[[Message], bool] | None) -> Message | None:
         """The oldest message that `where` accepts. Those that it passes over stay, unless their round is past."""
-        passed, found = [], None
-        while self._unread and found is None:
-            message = self._unread.popleft()
+        position = 0
+        while position < len(self._unread):
+            message = self._unread[position]
             if where is None or where(message):
-                found = message
-            elif message.round >= self._node.round:
-                passed.append(message)
-        self._unread.extendleft(reversed(passed))
-        return found
+                return self._unread.pop(position)
+            if message.round < self._node.round:
+                del self._unread[position]
+            else:
+                position += 1
+        return None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from desim.arrays import Array
+from desim.distributions import draws
 from desim.engine.algorithm import Program
 from desim.engine.client import Client, Request
 from desim.engine.clock import Signal
@@ -13,7 +14,7 @@ from desim.engine.message import EXCHANGES_PER_ROUND, Message, freeze
 from desim.engine.sampling import Probe, Sampler
 from desim.errors import AlgorithmError
 from desim.privacy.release import Release
-from desim.seeds import stream, uniforms
+from desim.seeds import stream
 
 if TYPE_CHECKING:
     from desim.engine.simulation import Simulation
@@ -29,7 +30,7 @@ _WHAT_TO_YIELD = (
 class Node:
     # Python keeps over thirty attributes in a dict of their own, which is slower to read than slots.
     __slots__ = (  # noqa: RUF023
-        "simulation", "clock", "setup", "id", "is_server", "records", "sampler", "compute_draw", "slot_s", "model",
+        "simulation", "clock", "setup", "id", "is_server", "records", "sampler", "next_compute_s", "slot_s", "model",
         "slowdowns", "down", "paused_s", "finished", "round", "counts_rounds", "mailbox", "codec", "last_sent",
         "program", "actions", "broadcasts", "sending_exchange", "gathers", "graph", "neighbourhood", "_body", "_probe",
         "_max_actions", "_client", "_process", "_back", "_down_since_s", "_slot_start_s", "_reported_s",
@@ -44,7 +45,7 @@ class Node:
         self.is_server = id == setup.network.clients
         self.records = 0 if self.is_server else int(setup.objective.records[id])
         self.sampler = Sampler(id, self.records, setup.seed, probe)
-        self.compute_draw = uniforms(setup.seed, "compute", id)
+        self.next_compute_s = draws(0.0 if self.is_server else setup.compute_s[id], setup.seed, "compute", id)
         self.slot_s = setup.round_s
         self.model = setup.objective.initial_model  # The last one reported, which survives a crash.
         self.slowdowns: list[float] = []

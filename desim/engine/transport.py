@@ -9,7 +9,7 @@ from desim.engine.clock import DELIVERY
 from desim.engine.lines import AccessLine, OutgoingLinks
 from desim.engine.message import Message
 from desim.network.link import Link
-from desim.trace.events import KIND, NULL, PART_ROWS, REASON, pack
+from desim.trace.events import KIND, NULL, PART_BYTES, REASON, pack
 
 if TYPE_CHECKING:
     from desim.engine.relay import Hop
@@ -52,7 +52,7 @@ class Transport:
                 self._faults.watch(src, dst)
             id = self._next_id
             self._next_id = id + 1
-            rows.append(pack(now, _SEND, round, src, src, dst, id, size, NULL, why, origin, target, relay, _NAN))
+            rows.extend(pack(now, _SEND, round, src, src, dst, id, size, NULL, why, origin, target, relay, _NAN))
             left_s = now if uplink is None else uplink.admit(now, size)
             if left_s is None:
                 self._drop((id, src, dst, message, now, now, False, hop), "queue_full")
@@ -61,11 +61,12 @@ class Transport:
             if link.bandwidth_bps != _INF:
                 left_s = outgoing.transmit(dst, left_s, 8 * size / link.bandwidth_bps)
             latency = link.latency_s
-            latency_s = latency if isinstance(latency, float) else latency.quantile(outgoing.latency_draw())
+            if latency is not outgoing.latency:
+                outgoing.use_latency(latency)
             lost = outgoing.loses(dst, link, size) if link.loss else False
             in_flight[id] = (id, src, dst, message, now, left_s, lost, hop)
-            call_at(left_s + latency_s, DELIVERY, arrive, id)
-        if len(rows) >= PART_ROWS:
+            call_at(left_s + outgoing.next_latency_s(), DELIVERY, arrive, id)
+        if len(rows) >= PART_BYTES:
             self._log.flush()
 
     def _arrive(self, id: int, through_downlink: bool = False) -> None:
@@ -92,7 +93,7 @@ class Transport:
             if hop is not None:
                 why = REASON["duplicate"] if hop.is_duplicate else why if hop.is_final and not hop.is_ack else NULL
             now, size = self._clock.now, message.bytes
-            self._log.rows.append(
+            self._log.rows.extend(
                 pack(now, _DELIVER, round, dst, src, dst, id, size, age, why, origin, target, relay, _NAN)
             )
             node.mailbox.put(message) if hop is None else hop.arrive()
@@ -112,7 +113,7 @@ class Transport:
         id, src, dst, message, *_, hop = transmission
         columns = _DIRECT if hop is None else hop.columns
         head = (self._clock.now, _DROP, message.round, src, src, dst, id, message.bytes, NULL, REASON[reason])
-        self._log.rows.append(pack(*head, *columns, _NAN))
+        self._log.rows.extend(pack(*head, *columns, _NAN))
 
     def drop_unsent(self, node: int) -> None:
         """What has not left a node that goes down is lost. What is already on the wire travels on."""

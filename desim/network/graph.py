@@ -16,9 +16,9 @@ class Neighbourhood(NamedTuple):
     """One client's part of a graph, in order of client number."""
 
     senders: list[int]
-    weights: list[float]  # What the client gives each sender's value. With its own, they add up to 1.
+    weights: Array  # What the client gives to each sender's value and, last, to its own. They add up to 1.
     receivers: list[int]
-    shares: list[float]  # What it hands to each receiver. With its own, they add up to 1.
+    shares: Array  # What it hands to each receiver. With its own, they add up to 1.
 
 
 class RoundGraph:
@@ -44,18 +44,17 @@ class RoundGraph:
         heard, told = np.bincount(self.dst, self.weight, clients), np.bincount(self.src, self.weight, clients)
         self.doubly_stochastic = bool(np.abs(heard - told).max() < 1e-12)
         self._shares = self.weight if self.doubly_stochastic else 1 / (1 + self.out_degrees[self.src])
-        self._senders, self._weights = self.src[self._inward], self.weight[self._inward]
+        self._senders = self.src[self._inward]
+        self._weights = np.insert(self.weight[self._inward], np.cumsum(in_degrees), 1 - heard)
         self._in_starts = np.concatenate([[0], np.cumsum(in_degrees)]).data
         self._out_starts = np.concatenate([[0], np.cumsum(self.out_degrees)]).data
 
     def neighbourhood(self, client: int) -> Neighbourhood:
-        inward = slice(self._in_starts[client], self._in_starts[client + 1])
+        first, end = self._in_starts[client], self._in_starts[client + 1]
         outward = slice(self._out_starts[client], self._out_starts[client + 1])
+        weights = self._weights[first + client : end + client + 1]
         return Neighbourhood(
-            self._senders[inward].tolist(),
-            self._weights[inward].tolist(),
-            self.dst[outward].tolist(),
-            self._shares[outward].tolist(),
+            self._senders[first:end].tolist(), weights, self.dst[outward].tolist(), self._shares[outward]
         )
 
     def matrix(self) -> sparse.csr_array:

@@ -16,7 +16,6 @@ NULL = -1
 KIND = {name: code for code, name in enumerate(KINDS)}
 REASON = {name: code for code, name in enumerate(REASONS)}
 _COMPUTE = KIND["compute"]
-PART_ROWS = 2**16
 
 # A packed row costs a third of a tuple's time and memory, and the garbage collector never sees it.
 _FIELDS = {
@@ -25,14 +24,15 @@ _FIELDS = {
 }  # fmt: skip
 pack = struct.Struct("=" + "".join(_FIELDS.values())).pack
 _ROW = np.dtype(list(_FIELDS.items()))
+PART_BYTES = 2**16 * _ROW.itemsize
 _RELEASE_COLUMNS = ("mechanism", "noise_multiplier", "sampling_rate", "clip", "privacy_unit", "releases")
 
 
 class EventLog:
-    """Hot paths append `pack(...)` to `rows` themselves and call `flush` when it is long; the rest call `add`."""
+    """Hot paths extend `rows` by `pack(...)` themselves and call `flush` when it is long; the rest call `add`."""
 
     def __init__(self, label: str, sink: Callable[[pa.Table], None] | None) -> None:
-        self.rows: list[bytes] = []
+        self.rows = bytearray()
         self.totals: Counter[str] = Counter(messages=0, dropped=0, late=0, reused=0, bytes=0)
         self._label, self._sink = label, sink
         self._written = 0
@@ -55,24 +55,24 @@ class EventLog:
     ) -> None:
         """`value` is a slowdown's factor, and the duration of any other kind."""
         why = NULL if reason is None else REASON[reason]
-        self.rows.append(
+        self.rows.extend(
             pack(time_s, KIND[kind], round, client, src, dst, NULL, NULL, age, why, origin, target, NULL, value)
         )
-        if len(self.rows) >= PART_ROWS:
+        if len(self.rows) >= PART_BYTES:
             self.flush()
 
     def add_compute(self, time_s: float, round: int, client: int, reason: int, duration_s: float) -> None:
         rows, no = self.rows, NULL
-        rows.append(pack(time_s, _COMPUTE, round, client, no, no, no, no, no, reason, no, no, no, duration_s))
-        if len(rows) >= PART_ROWS:
+        rows.extend(pack(time_s, _COMPUTE, round, client, no, no, no, no, no, reason, no, no, no, duration_s))
+        if len(rows) >= PART_BYTES:
             self.flush()
 
     def add_release(self, time_s: float, round: int, client: int, release: tuple[Any, ...], count: int) -> None:
-        self._releases[len(self.rows)] = (*release, count)
+        self._releases[len(self.rows) // _ROW.itemsize] = (*release, count)
         self.add(time_s, "release", round, client)
 
     def flush(self) -> None:
-        rows = np.frombuffer(b"".join(self.rows), dtype=_ROW)
+        rows = np.frombuffer(bytes(self.rows), dtype=_ROW)
         releases, self._releases = self._releases, {}
         self.rows.clear()
         if not len(rows) or self._sink is None:
