@@ -13,7 +13,7 @@ DATA = ("mnist", "fashion_mnist")
 def scenario(
     data: str = "fashion_mnist",
     noise: bool = True,
-    rounds: int = 20,
+    rounds: int = 10,
     loss: float = 0.0,
     latency_s: float = 0.0,
     quick: bool = False,

@@ -28,7 +28,7 @@ def scenario(
     data: str = "mnist",
     alpha: float = 0.5,
     round_epsilon: float = 0.1,
-    rounds: int = 20,
+    rounds: int = 10,
     loss: float = 0.0,
     latency_s: float = 0.0,
     quick: bool = False,
