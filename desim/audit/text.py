@@ -89,6 +89,8 @@ def attack_text(folder: Path, only: Sequence[str] | None, trials: int, rounds: i
             f"  found in {found.true_positive_rate:.0%} of runs, false alarms in {found.false_positive_rate:.0%}, "
             f"μ ≈ {found.mu:.2f} ± {1.96 * math.sqrt(2 / trials):.2f}",
         ]
+        if not found.epsilon_lower_bound and ledgers[label].guarantee(found.client) != "proved":
+            lines.append("  Finding nothing shows no privacy: the canary may be in few minibatches.")
         if found.claimed_epsilon is not None and found.epsilon_lower_bound > found.claimed_epsilon:
             lines.append("  THE CLAIM IS VIOLATED: more leaks than the ledger allows.")
         if found.claimed_epsilon is not None and ledgers[label].guarantee(found.client) == "proved":

@@ -1,5 +1,6 @@
 """The base class of algorithms."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -84,7 +85,12 @@ class Algorithm(ABC):
         delta: float | None = None,
         adjacency: str | None = None,
         description: str | None = None,
+        **unknown: Any,
     ) -> None:
+        for name in unknown:
+            known = {n for kind in type(self).__mro__[:-1] for n in inspect.signature(kind.__init__).parameters}  # type: ignore[misc]
+            settings = sorted(known - {"self", "options", "unknown", "args", "kwargs"})
+            raise SettingError(f"{type(self).__name__} has no setting {name!r}. {checks.suggestion(name, settings)}")
         if step is not None:
             self.step = Schedule("step", step)
         if rounds is not None:

@@ -17,6 +17,7 @@ from desim.engine.elections import Election, Rule
 from desim.engine.evaluation import Diverged
 from desim.engine.message import EXCHANGES_PER_ROUND, Message
 from desim.errors import AlgorithmError
+from desim.network.faults import Site
 from desim.privacy.release import Release
 from desim.seeds import stream
 
@@ -119,19 +120,19 @@ class Client:
         node.broadcasts += 1
         node.send(node.neighbourhood.receivers, node.seal(values))
 
-    def send(self, dst: int | Iterable[int], /, **values: Any) -> None:
-        """Send to one out-neighbour, or to several."""
-        node, receivers = self._node, _numbers(dst)
+    def send(self, dst: Site | Iterable[Site], /, **values: Any) -> None:
+        """Send to one out-neighbour or to several, by number or by name, such as "server"."""
+        node, receivers = self._node, self._numbers(dst)
         if strangers := set(receivers).difference(node.neighbourhood.receivers):
             raise AlgorithmError(
                 f"client {min(strangers)} is no out-neighbour in this round. Use relay() for a far peer"
             )
         node.send(receivers, node.seal(values))
 
-    def relay(self, dst: int | Iterable[int], /, *, copies: int = 1, retries: int = 0, **values: Any) -> None:
+    def relay(self, dst: Site | Iterable[Site], /, *, copies: int = 1, retries: int = 0, **values: Any) -> None:
         """Send to far peers hop by hop, with `copies` of each hop. With `retries`, the target acknowledges, and the
         message sets out again when no acknowledgement has come after `patience_s` for each hop there and back."""
-        node, targets = self._node, _numbers(dst)
+        node, targets = self._node, self._numbers(dst)
         for target in targets:
             if target == self.id or not 0 <= target < len(node.simulation.nodes):
                 raise AlgorithmError(f"cannot relay to {target}: a target must be another node")
@@ -243,11 +244,8 @@ class Client:
         if min(round, self.last_round) > self.round:
             self._node.begin_round(min(round, self.last_round))
 
-
-def _numbers(given: Any) -> list[int]:
-    if type(given) is int:
-        return [given]
-    numbers = list(given) if isinstance(given, Iterable) else [given]
-    if not all(isinstance(number, int | Integral) for number in numbers):
-        raise AlgorithmError(f"a receiver is given by its number, not as {given!r}")
-    return [int(number) for number in numbers]
+    def _numbers(self, given: Any) -> list[int]:
+        if type(given) is int:
+            return [given]
+        sites = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        return [int(site) if isinstance(site, int | Integral) else self._setup.network.number(site) for site in sites]

@@ -39,6 +39,8 @@ class Inbox:
 
         A skipped neighbour's weight stays with the client.
         """
+        if type(name) is not str:
+            raise AlgorithmError('mix takes the name that a value was sent under, as in inbox.mix("x")')
         if own is None:
             if self._own is None or name not in self._own.values:
                 raise AlgorithmError(f"mix({name!r}) needs the client's own value: broadcast it first, or pass own=")

@@ -27,6 +27,13 @@ from desim.errors import AlgorithmError
 from desim.privacy.ledger import Ledger
 from desim.trace.events import EventLog
 
+# Python's own words for common slips, and what they usually mean here.
+_HINTS = {
+    "Request": "is a `yield` missing before a call on the client?",
+    "'Schedule'": "self.step is a function of the round: write self.step(t)",
+    "broadcast() takes 1 positional": "values are sent by name, as in client.broadcast(x=x)",
+}
+
 
 class Outcome(NamedTuple):
     summary: dict[str, Any]
@@ -169,9 +176,9 @@ class Simulation:
             self._failure = error  # The disk's fault, met while the algorithm's call wrote the trace.
             return
         who = "the server" if node.is_server else f"client {node.id}"
-        forgot_yield = "Request" in str(error) and " (is a `yield` missing before a call on the client?)"
+        hint = next((f" ({advice})" for sign, advice in _HINTS.items() if sign in str(error)), "")
         self._failure = AlgorithmError(
-            f"algorithm {self.setup.label!r} failed at {who} in round {node.round}{forgot_yield or ''}: "
+            f"algorithm {self.setup.label!r} failed at {who} in round {node.round}{hint}: "
             f"{blame.describe(error, node.program)}"
         )
         self._failure.__cause__ = error

@@ -27,6 +27,8 @@ def read_manifest(folder: str | Path) -> dict[str, Any]:
     path = Path(folder) / MANIFEST
     if not path.is_file():
         found = f"it has no {MANIFEST}" if path.parent.is_dir() else "there is no such folder"
+        if path.parent.is_file():
+            found = "it is a file"
         raise FileError(f"{folder} is not a run folder: {found}")
     try:
         manifest = json.loads(path.read_text(encoding="utf-8"))

@@ -106,3 +106,19 @@ def test_an_algorithm_without_rounds_ends_after_as_many_reports():
     run = simulate(algorithm(body), problem=ds.Quadratic(np.ones((5, 1))), rounds=6)
     np.testing.assert_allclose(run.models["a"], 1 - 0.5**6)
     assert run.summary.rounds[0] == 6
+
+
+def test_a_client_reaches_the_server_by_name():
+    senders = []
+
+    def body(client):
+        client.send("server", x=1)
+        client.report(client.initial_model)
+        yield client.sleep(0)
+
+    def serve(self, server):
+        for _ in range(server.clients):
+            senders.append((yield server.receive()).src)
+
+    simulate(algorithm(body, serve=serve), rounds=1)
+    assert senders == [0, 1, 2, 3, 4]

@@ -51,6 +51,16 @@ def reports_the_wrong_shape(client):
     client.report(np.zeros(9))  # here
 
 
+def mixes_a_value(client):
+    client.broadcast(x=1)
+    (yield client.gather()).mix(np.zeros(3))  # here
+
+
+def sends_without_a_name(client):
+    client.broadcast(1)  # here
+    yield client.gather()
+
+
 def broadcasts_twice(client):
     client.broadcast(x=1)
     client.broadcast(y=1)
@@ -69,6 +79,8 @@ def broadcasts_twice(client):
         (never_yields_again, "loops without yielding"),
         (sends_to_a_stranger, "no out-neighbour"),
         (reports_the_wrong_shape, r"shape \(3,\)"),
+        (mixes_a_value, "mix takes the name"),
+        (sends_without_a_name, "sent by name"),
         (broadcasts_twice, "one broadcast"),
     ],
 )
@@ -97,3 +109,8 @@ def test_results_before_a_failure_are_kept(tmp_path):
     with pytest.warns(ds.DesimWarning):
         run = ds.load(tmp_path / "run")
     assert run.status == "failed" and run.summary.algorithm.tolist() == ["ok"] and "ZeroDivision" in run.info["error"]
+
+
+def test_an_unknown_setting_gets_the_known_ones():
+    with pytest.raises(ds.DesimError, match="Swarm has no setting 'merg'. Did you mean 'merge'"):
+        ds.Swarm(merg="mean")
