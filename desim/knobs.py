@@ -31,11 +31,21 @@ def parse_knob(parameter: inspect.Parameter, text: str) -> Any:
         except (KeyError, ValueError):
             continue
     if known:
-        raise SettingError(f"the knob {parameter.name!r} takes {known[-1][1]}, not {text!r}")
+        raise SettingError(
+            f"the knob {parameter.name!r} takes {known[-1][1]}, not {text!r}{_hint(parameter.name, text)}"
+        )
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return text
+
+
+def _hint(name: str, text: str) -> str:
+    if "=" in text:
+        return ". Give each knob a --set of its own"
+    if "," in text:
+        return f". Decimals take a point; for several values, use desim sweep FILE {name}={text}"
+    return ""
 
 
 def _kinds(parameter: inspect.Parameter) -> set[str]:

@@ -1,6 +1,7 @@
 """Scenario files: finding them, reading their knobs, and calling them."""
 
 import ast
+import difflib
 import inspect
 import linecache
 import sys
@@ -101,15 +102,22 @@ class ScenarioFile(ScenarioFunction):
 
     @classmethod
     def find(cls, name: str | Path) -> "ScenarioFile":
-        """A path, or else a bundled scenario's name, with or without its folder and its ending."""
-        if Path(name).is_file():
-            return cls(Path(name).absolute())
+        """A path, or else a bundled scenario's name with or without its folder. The ending may be left out."""
+        for path in (Path(name), Path(f"{name}.py")):
+            if path.is_file():
+                return cls(path.absolute())
         wanted = Path(name).as_posix().removeprefix("scenarios/").removesuffix(".py") + ".py"
         for bundled in bundled_names():
             if wanted in (bundled, Path(bundled).name):
                 return cls(BUNDLED / bundled)
+        if (copy := Path(name) / "scenario.py").is_file():
+            raise FileError(f"{name} is a folder. Its scenario is {copy}")
+        beside = [path.as_posix() for path in Path(name).parent.glob("*.py")]
+        known = {Path(each).stem: each for each in [*bundled_names(), *beside]}
+        close = difflib.get_close_matches(Path(name).stem, known, n=1)
+        guess = f"Did you mean {known[close[0]]!r}? " if close else ""
         raise FileError(
-            f"there is no file or bundled scenario {str(name)!r}. {checks.suggestion(wanted, bundled_names())}"
+            f"there is no file or bundled scenario {str(name)!r}. {guess}`desim list` shows the bundled ones"
         )
 
     @cached_property

@@ -36,7 +36,7 @@ class FedAvg(Algorithm):
 
     def run(self, client: Client) -> Program:
         x, server = client.initial_model, client.clients
-        invited = client.round == 1 and client.id in self._sample(client, 1)  # All know the first model.
+        invited = client.round == 1 and self._in_first_sample(client, client.id)
         for t in client.rounds():
             if invited:
                 trained = yield self.training(client, x, self.step(t))
@@ -56,10 +56,18 @@ class FedAvg(Algorithm):
             server.report(x)
 
     def _sample(self, node: Client, t: int) -> Sequence[int]:
-        if self.fraction == 1:
-            return range(node.clients)
-        size = max(1, round(self.fraction * node.clients))
-        return sorted(node.shared_rng(t).choice(node.clients, size, replace=False).tolist())
+        if t == 1 or self.fraction == 1:
+            return [client for client in range(node.clients) if self._in_first_sample(node, client)]
+        return sorted(node.shared_rng(t).choice(node.clients, self._sample_size(node), replace=False).tolist())
+
+    def _in_first_sample(self, node: Client, client: int) -> bool:
+        """All know the first model, so nobody is sent it. A run of numbers from a random start is quick to check."""
+        return self.fraction == 1 or (
+            client + node.shared_rng(1).integers(node.clients)
+        ) % node.clients < self._sample_size(node)
+
+    def _sample_size(self, node: Client) -> int:
+        return max(1, round(self.fraction * node.clients))
 
     def _deadline_s(self, node: Client) -> float:
         """Time for the model to go down, be trained, and come back up."""

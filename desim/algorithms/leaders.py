@@ -1,14 +1,15 @@
 """What the algorithms with a leader share: election rules, collecting uploads, and following the leader."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from desim import checks
 from desim.arrays import Array
-from desim.engine.algorithm import Program
+from desim.engine.algorithm import Algorithm, Program, Step
 from desim.engine.client import Client, Request
 from desim.engine.elections import Rule
 from desim.engine.jobs import CLIPPINGS
@@ -28,8 +29,22 @@ _SCHEDULERS: dict[str, Callable[[Client], bool]] = {
 }
 
 
-def election_rule(election: str | Rule) -> Rule:
-    return election if callable(election) else _RULES[checks.choice("election", election, _RULES)]
+class PeerLed(Algorithm):
+    """An algorithm whose leader is one of the clients, and is reached by relays."""
+
+    def __init__(self, step: Step, election: str | Rule, copies: int, retries: int, **options: Any) -> None:
+        super().__init__(step, **options)
+        self.election = election
+        self._rule = election if callable(election) else _RULES[checks.choice("election", election, _RULES)]
+        self.copies, self.retries = checks.count("copies", copies), checks.count("retries", retries, 0)
+
+    def _relay(self, client: Client, targets: int | Iterable[int], **values: Any) -> None:
+        client.relay(targets, copies=self.copies, retries=self.retries, **values)
+
+
+def relay_time_s(client: Client, hops: int, retries: int) -> float:
+    """Time for a last try to arrive, when each earlier one waited for a trip there and back."""
+    return hops * (1 + 2 * retries) * client.patience_s
 
 
 @dataclass(frozen=True)

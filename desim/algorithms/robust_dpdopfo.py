@@ -39,22 +39,22 @@ class RobustDPDOPFO(Algorithm):
     def run(self, client: Client) -> Program:
         schedules = _default_schedules(client) | self.schedules
         x = client.initial_model
-        v = y = np.zeros_like(x)
-        sent: dict[int, Any] = {}
-        seen: dict[int, Any] = {}
+        # The sums balance only if no client forgets its part, so they are stored, and changed in place.
+        v, y, sent, seen = client.storage.setdefault("tracker", (np.zeros_like(x), np.zeros_like(x), {}, {}))
         for t in client.rounds():
             g = yield self.gradient(client, x)
             change = schedules["momentum"](t) * (g - v)
-            v, y = v + change, y + change
+            v += change
+            y += change
             for j, share in client.shares.items():
                 sent[j] = sent.get(j, 0) + share * y
                 client.send(j, x=x, total=sent[j])
-            y = y * (1 - sum(client.shares.values()))
+            y *= 1 - sum(client.shares.values())
             inbox = yield client.gather(missing="skip", max_age=0)
             for message in inbox.fresh:
                 seen_round, seen_total = seen.get(message.src, (0, 0))
                 if message.round > seen_round:
-                    y = y + (message["total"] - seen_total)
+                    y += message["total"] - seen_total
                     seen[message.src] = message.round, message["total"]
             x_hat = inbox.mix("x", own=x)
             x = x_hat + schedules["step"](t) * (client.constraint.oracle(y) - x_hat)

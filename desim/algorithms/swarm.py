@@ -6,9 +6,9 @@ from typing import Unpack
 import numpy as np
 
 from desim import checks
-from desim.algorithms.leaders import collect, election_rule, follow, weighted_mean
+from desim.algorithms.leaders import PeerLed, collect, follow, relay_time_s, weighted_mean
 from desim.arrays import Array
-from desim.engine.algorithm import Algorithm, Options, Program, Step
+from desim.engine.algorithm import Options, Program, Step
 from desim.engine.client import Client
 from desim.engine.elections import Rule
 from desim.errors import SettingError
@@ -39,7 +39,7 @@ _MERGES: dict[str, Callable[[Sequence[Array], Sequence[float]], Array]] = {
 }
 
 
-class Swarm(Algorithm):
+class Swarm(PeerLed):
     """Clients train locally and take turns as the leader, who merges all models and sends the result back.
 
     A round is `sync_batches` minibatches. The leader waits for `min_peers` models (by default half), its own included,
@@ -62,27 +62,26 @@ class Swarm(Algorithm):
         retries: int = 0,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(step, **options)
+        super().__init__(step, election, copies, retries, **options)
         self.sync_batches = checks.count("sync_batches", sync_batches)
         self.merge, self.by_records = checks.choice("merge", merge, _MERGES), by_records
         if by_records and merge == "median":
             raise SettingError("the coordinate median has no weights: leave by_records off")
         self.min_peers = checks.optional(checks.count, "min_peers", min_peers)
         self.grace_s = checks.optional(checks.non_negative, "grace_s", grace_s)
-        self.election, self._rule = election, election_rule(election)
-        self.copies, self.retries = checks.count("copies", copies), checks.count("retries", retries, 0)
 
     def run(self, client: Client) -> Program:
+        if (self.min_peers or 0) > client.clients:
+            raise SettingError(f"min_peers is {self.min_peers}, but there are only {client.clients} clients")
         x = client.initial_model
         for t in client.rounds():
             x = client.constraint.project((yield client.train(x, self.step(t), batches=self.sync_batches)))
-            leader, hops = client.elect(self._rule)
-            attempts = 1 + 2 * self.retries  # Each retry waits for a trip there and back.
-            deadline_s = client.training_time_s(batches=self.sync_batches) + hops * attempts * client.patience_s
+            leader, hops, _ = client.elect(self._rule)
+            deadline_s = client.training_time_s(batches=self.sync_batches) + relay_time_s(client, hops, self.retries)
             if leader == client.id:
                 x = yield from self._lead(client, x, deadline_s)
             else:
-                client.relay(leader, copies=self.copies, retries=self.retries, x=x, records=client.records)
+                self._relay(client, leader, x=x, records=client.records)
                 merged = yield from follow(client, 2 * deadline_s)
                 x = x if merged is None else merged
             client.report(x)
@@ -97,5 +96,5 @@ class Swarm(Algorithm):
         models = [x, *(upload["x"] for upload in uploads)]
         records = [client.records, *(upload["records"] for upload in uploads)]
         x = client.constraint.project(_MERGES[self.merge](models, records if self.by_records else [1] * len(models)))
-        client.relay(peers, copies=self.copies, retries=self.retries, x=x)
+        self._relay(client, peers, x=x)
         return x

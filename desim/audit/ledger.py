@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from desim.privacy import accounting
-from desim.privacy.ledger import Ledger, privacy_unit
+from desim.privacy.ledger import Ledger
 from desim.privacy.release import Release, Spending
 from desim.trace.folder import scan
 from desim.views.run import Run
@@ -28,7 +28,7 @@ def read_ledgers(run: Run) -> dict[str, Ledger]:
             ledger = ledgers[row["algorithm"]]
             if row["kind"] == "release":
                 release = Release(*(row[column] for column in _RELEASE_COLUMNS))
-                ledger.releases[row["client"]][release] += row["releases_sum"]
+                ledger.add(row["client"], release, row["releases_sum"])
             else:
                 ledger.touched_raw.add(row["client"])
     return ledgers
@@ -47,13 +47,12 @@ def privacy_ledger(run: Run | str | Path) -> pd.DataFrame:
 
     rows = []
     for label, ledger in read_ledgers(run).items():
-        unit = privacy_unit(release for releases in ledger.releases.values() for release in releases)
         for client, site in enumerate(run.clients["site"]):
             spending, guarantee = ledger.spending(client), ledger.guarantee(client)
             row = {"algorithm": label, "client": client, "site": site, "guarantee": guarantee}
             row["releases"] = sum(count for _, count in spending)
             if guarantee != "none":
-                row |= {"privacy_unit": unit, "adjacency": ledger.adjacency, "delta": ledger.delta}
+                row |= {"privacy_unit": ledger.unit, "adjacency": ledger.adjacency, "delta": ledger.delta}
                 row |= epsilons(spending, ledger.delta, ledger.adjacency)
             rows.append(row)
     columns = ["algorithm", "client", "site", "guarantee", "releases", "privacy_unit", "adjacency", "delta", *METHODS]

@@ -11,7 +11,7 @@ _ATTACK_HELP = "Also measure leakage by a membership test on simulated messages.
 def audit(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
     attack: Annotated[bool, typer.Option("--attack", help=_ATTACK_HELP)] = False,
-    only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Just this algorithm.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Only this algorithm. Repeatable.")] = None,
     trials: Annotated[int, typer.Option(metavar="N", help="Runs with the canary, and as many without.")] = 100,
     rounds: Annotated[int, typer.Option(metavar="N", help="Rounds of the attacked client's messages.")] = 2,
 ) -> None:

@@ -16,7 +16,7 @@ from desim.cli.verify import verify
 from desim.errors import DesimError, DesimWarning
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(scenario)
+app.command(context_settings={"allow_extra_args": True})(scenario)  # So that it can say how a knob is set.
 app.command("list")(list_scenarios)
 for command in (report, export, sweep, inspect, audit, verify):
     app.command()(command)

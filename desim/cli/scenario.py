@@ -8,22 +8,29 @@ from typing import Annotated
 
 import typer
 
-from desim.errors import SettingError
+from desim.errors import SettingError, warn
 
 
 def scenario(
+    context: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A scenario file, or a bundled one's name (desim list).")],
-    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Turn a knob.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Turn a knob. Repeatable.")
+    ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Fixes every random draw.")] = 0,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder [default: a new one in runs/].")
     ] = None,
-    only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Run just this algorithm.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Only this algorithm. Repeatable.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --out.")] = False,
 ) -> None:
     """Run a scenario, print its summary and write a run folder."""
     from desim.scenario_file import ScenarioFile
 
+    if context.args:
+        extra = context.args[0]
+        setting = extra if "=" in extra else "KEY=VALUE"
+        raise SettingError(f"unexpected {extra!r}: a run takes one file, and each knob as --set {setting}")
     found = ScenarioFile.find(file)
     knobs = found.parse(split_settings(settings or []))
     from desim.runner import run
@@ -48,7 +55,12 @@ def split_settings(settings: list[str]) -> dict[str, str]:
         name, equals, text = setting.partition("=")
         if not equals:
             raise SettingError(f"--set takes KEY=VALUE, not {setting!r}")
-        texts[name.strip()] = text.strip()
+        name, text = name.strip(), text.strip()
+        if texts.get(name, text) != text:
+            warn(
+                f"the knob {name!r} is set twice, and {text} replaces {texts[name]}. `desim sweep` runs several values"
+            )
+        texts[name] = text
     return texts
 
 
@@ -74,3 +86,4 @@ def list_scenarios() -> None:
         print(name)
         for text in (found.description.partition("\n")[0], f"knobs: {' '.join(found.written_knobs()) or 'none'}"):
             print(textwrap.fill(text, 80, initial_indent="    ", subsequent_indent="    "))
+    print("\nRun one from any folder: desim scenario NAME [--set KEY=VALUE]")

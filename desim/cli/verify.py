@@ -7,7 +7,7 @@ import typer
 
 
 def verify(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
-    """Run a run again and name the first difference. This executes its scenario.py."""
+    """Repeat a run and name the first difference. This executes its scenario.py."""
     from desim.verification import first_difference
 
     difference = first_difference(folder)

@@ -1,6 +1,7 @@
 """All that an algorithm sees and can do."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -30,8 +31,9 @@ class Request:
 
     __slots__ = ("steps",)
 
-    def __init__(self, steps: Program) -> None:
-        self.steps = steps
+    def __init__(self, node: "Node", steps: Program) -> None:
+        node.check_yielded()
+        node.has_request, self.steps = True, steps
 
 
 class Client:
@@ -48,6 +50,7 @@ class Client:
         self.records: int = node.records
         self.loss_is_convex: bool = objective.convex
         self.loss_changes: bool = objective.changes
+        self.storage: dict[str, Any] = {}  # As if on disk: it survives a crash.
 
     @property
     def initial_model(self) -> Array:
@@ -123,10 +126,10 @@ class Client:
     def send(self, dst: Site | Iterable[Site], /, **values: Any) -> None:
         """Send to one out-neighbour or to several, by number or by name, such as "server"."""
         node, receivers = self._node, self._numbers(dst)
-        if strangers := set(receivers).difference(node.neighbourhood.receivers):
-            raise AlgorithmError(
-                f"client {min(strangers)} is no out-neighbour in this round. Use relay() for a far peer"
-            )
+        known = node.neighbourhood.receivers
+        for receiver in receivers:
+            if bisect_left(known, receiver) == bisect_right(known, receiver):
+                raise AlgorithmError(f"client {receiver} is no out-neighbour in this round. Use relay() for a far peer")
         node.send(receivers, node.seal(values))
 
     def relay(self, dst: Site | Iterable[Site], /, *, copies: int = 1, retries: int = 0, **values: Any) -> None:
@@ -158,7 +161,7 @@ class Client:
         node.broadcasts, node.gathers = 0, node.gathers + 1
         node.sending_exchange += node.last_sent is not None
         node.simulation.gathers = True
-        return Request(node.mailbox.gather(stamp, patience_s, missing == "reuse", max_age))
+        return Request(node, node.mailbox.gather(stamp, patience_s, missing == "reuse", max_age))
 
     def receive(
         self,
@@ -173,15 +176,15 @@ class Client:
         None when any node has begun a later round, as a scheduler would announce.
         """
         checks.non_negative("patience_s", patience_s, allow_inf=True)
-        return Request(self._node.mailbox.receive(patience_s, where, until_next_round))
+        return Request(self._node, self._node.mailbox.receive(patience_s, where, until_next_round))
 
     def sleep(self, duration_s: float) -> Request:
         """Let simulated time pass."""
-        return Request(self._node.sleep(checks.non_negative("duration_s", duration_s)))
+        return Request(self._node, self._node.sleep(checks.non_negative("duration_s", duration_s)))
 
     def gradient(self, x: Array, *, batch_size: int | None = None) -> Request:
         """Gives the mean gradient of this client's loss over a minibatch, by default of the problem's size."""
-        return Request(self._computer.perform(jobs.raw(self._node, x, batch_size)))
+        return Request(self._node, self._computer.perform(jobs.raw(self._node, x, batch_size)))
 
     def private_gradient(
         self,
@@ -199,12 +202,13 @@ class Client:
         client's records or, with `batch_size`, a Poisson sample of that expected size.
         """
         return Request(
-            self._computer.perform(jobs.private(self._node, x, clip, epsilon, noise_multiplier, batch_size, mechanism))
+            self._node,
+            self._computer.perform(jobs.private(self._node, x, clip, epsilon, noise_multiplier, batch_size, mechanism)),
         )
 
     def train(self, x: Array, step: float, *, epochs: float = 1, batches: int | None = None) -> Request:
         """Gives the model after local gradient descent from `x`, for `epochs` or else for `batches` minibatches."""
-        return Request(self._computer.perform(jobs.training(self._node, x, step, epochs, batches)))
+        return Request(self._node, self._computer.perform(jobs.training(self._node, x, step, epochs, batches)))
 
     def private_train(
         self,
@@ -219,7 +223,10 @@ class Client:
         """Like `train`, with Gaussian noise. Clipping each "example" (DP-SGD) protects a record; clipping the
         "difference" from `x`, or the "model", protects the client."""
         return Request(
-            self._computer.perform(jobs.private_training(self._node, x, step, epochs, noise_multiplier, clip, clipping))
+            self._node,
+            self._computer.perform(
+                jobs.private_training(self._node, x, step, epochs, noise_multiplier, clip, clipping)
+            ),
         )
 
     def training_time_s(self, *, epochs: float = 1, batches: int | None = None) -> float:

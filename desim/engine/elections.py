@@ -25,10 +25,11 @@ class Ballot(NamedTuple):
 
 
 class Election(NamedTuple):
-    """The `leader`, and the `hops` of the longest route to or from it."""
+    """The `leader`, and the hops of the longest route: to or from it, and back to it from an out-neighbour."""
 
     leader: int
     hops: int
+    hops_back: int
 
 
 Rule = Callable[[Ballot], int]
@@ -52,7 +53,10 @@ class Elections:
             leader = rule(Ballot(round, candidates, graph.out_degrees.tolist(), tuple(self._last_led), rng))
             if not isinstance(leader, Integral) or not 0 <= leader < len(clients):
                 raise AlgorithmError(f"the election rule must return a client's number, not {leader!r}")
+            leader, relays = int(leader), simulation.relays
             self._last_led[leader] = round
-            self._decided[round] = Election(int(leader), simulation.relays.longest_route(graph, int(leader)))
-            simulation.log.add(simulation.clock.now, "election", round, int(leader))
+            self._decided[round] = Election(
+                leader, relays.longest_route(graph, leader), relays.longest_way_back(graph, leader)
+            )
+            simulation.log.add(simulation.clock.now, "election", round, leader)
         return self._decided[round]

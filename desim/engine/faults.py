@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from desim.arrays import Array
 from desim.distributions import as_distribution
 from desim.engine.clock import FAULT
 from desim.network.faults import Churn, Crash, Fault, Join, Outage, Partition, Pause, RandomOutages, Spell, Straggler
@@ -30,6 +33,7 @@ class Faults:
         self._partitions: list[tuple[Partition, set[int]]] = []
         self._cuts: Counter[tuple[int, int]] = Counter()  # A contact counts −1, against a default of being cut.
         self._up_since_s: dict[tuple[int, int], float] = {}
+        self._down = np.zeros(len(simulation.nodes), dtype=bool)
         self._watched: set[tuple[int, int]] = set()
 
     def start(self) -> None:
@@ -123,6 +127,7 @@ class Faults:
             node.come_up()
             if not node.down:
                 self._record("recover", number)
+        self._down[number] = node.down > 0
         self._changed()
 
     def _switch_speed(self, number: int, factor: float, begins: bool, end_s: float) -> None:
@@ -155,6 +160,10 @@ class Faults:
             for partition, side in self._partitions
         )
 
-    def usable(self, src: int, dst: int) -> bool:
-        nodes = self._simulation.nodes
-        return not (nodes[src].down or nodes[dst].down or self.link_failed(src, dst, self._clock.now))
+    def usable(self, src: Array, dst: Array) -> Array:
+        """Which of these links work now, between nodes that are up."""
+        working = ~(self._down[src] | self._down[dst])
+        if self.cuts_links:
+            links = zip(src.tolist(), dst.tolist(), strict=True)
+            working &= ~np.array([self.link_failed(*link, self._clock.now) for link in links], dtype=bool)
+        return working

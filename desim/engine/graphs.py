@@ -14,6 +14,11 @@ _RECENT_ROUNDS = 20
 _MAX_ROUNDS_SEARCHED = 5000
 
 
+def slot_number(time_s: float, slot_s: float) -> int:
+    """From 1. A time that rounding left just short of a slot's start belongs to that slot."""
+    return int(time_s / slot_s + 1e-9) + 1
+
+
 class Graphs:
     """Draws graphs on demand and keeps the recent ones. Where links follow the clock, there is one for each slot."""
 
@@ -40,7 +45,7 @@ class Graphs:
 
     def at(self, round: int, time_s: float) -> RoundGraph:
         """The graph for a client that begins `round` now. One that is behind the timetable meets today's links."""
-        number = round if self.slot_s is None else max(round, int(time_s / self.slot_s + 1e-9) + 1)
+        number = round if self.slot_s is None else max(round, slot_number(time_s, self.slot_s))
         if number > self.highest:
             self.highest = number
         return self.numbered(number)

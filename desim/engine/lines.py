@@ -42,6 +42,7 @@ class OutgoingLinks:
         self._in_bad_state: dict[int, bool] = {}
         self._free_s: dict[int, float] = {}
         self._all_free_s = 0.0
+        self.unsent: deque[tuple[float, int]] = deque()  # When each message will have left the node, and its id.
 
     def use_latency(self, latency: Quantity) -> None:
         """Each of a node's latency settings has a stream of its own, numbered in order of first use."""
@@ -59,8 +60,14 @@ class OutgoingLinks:
             self._all_free_s = end_s
         return end_s
 
+    def hold(self, now_s: float, left_s: float, id: int) -> None:
+        while self.unsent and self.unsent[0][0] <= now_s:
+            self.unsent.popleft()
+        self.unsent.append((left_s, id))
+
     def clear(self) -> None:
         self._free_s.clear()
+        self.unsent.clear()
 
     def loses(self, dst: int, link: Link, size_bytes: int) -> bool:
         loss = link.loss

@@ -34,7 +34,7 @@ class Node:
         "slowdowns", "down", "paused_s", "finished", "round", "counts_rounds", "mailbox", "codec", "last_sent",
         "program", "actions", "broadcasts", "sending_exchange", "gathers", "graph", "neighbourhood", "_body", "_probe",
         "_max_actions", "_client", "_process", "_back", "_down_since_s", "_slot_start_s", "_reported_s",
-        "_resume_round", "_out_of_rounds", "_fixed_graph",
+        "_resume_round", "_out_of_rounds", "_fixed_graph", "has_request",
     )  # fmt: skip
 
     def __init__(
@@ -66,7 +66,7 @@ class Node:
         self._down_since_s = self._slot_start_s = 0.0
         self._reported_s: float | None = None
         self._resume_round = 1
-        self._out_of_rounds = False
+        self._out_of_rounds = self.has_request = False
         self.graph, self._fixed_graph = setup.graphs.numbered(1), setup.graphs.topology.period == 1
         self.neighbourhood = self.graph.neighbourhood(id)
 
@@ -90,6 +90,7 @@ class Node:
                 try:
                     request = program.send(answer)
                 except StopIteration:
+                    self.check_yielded()
                     break
                 finally:
                     watchdog.running = False
@@ -97,6 +98,7 @@ class Node:
                     break
                 if type(request) is not Request:
                     raise AlgorithmError(f"it yielded {type(request).__name__}. {_WHAT_TO_YIELD}")
+                self.has_request = False
                 self.count_action()
                 if clock.now < self._slot_start_s:
                     yield clock.until(self._slot_start_s)
@@ -120,6 +122,10 @@ class Node:
             raise AlgorithmError("run must be a generator: it needs a yield, such as `g = yield client.gradient(x)`")
         self.program = program
         return program
+
+    def check_yielded(self) -> None:
+        if self.has_request:
+            raise AlgorithmError("an earlier call that takes time, such as client.sleep(), has no `yield` before it")
 
     def count_action(self) -> None:
         self.actions += 1
@@ -183,7 +189,7 @@ class Node:
                 self.simulation.transport.send(self.id, [dst], self.codec.encode(message, dst))
 
     def record_release(self, release: Release, count: int) -> None:
-        self.simulation.ledger.releases[self.id][release] += count
+        self.simulation.ledger.add(self.id, release, count)
         self.simulation.log.add_release(self.clock.now, self.round, self.id, release, count)
 
     def go_down(self, *, keeps_state: bool, for_good: bool) -> None:

@@ -1,5 +1,6 @@
 """Reaches a far peer hop by hop, along a shortest route of the sender's round."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -82,8 +83,7 @@ class Relays:
     def _search(self, graph: RoundGraph, root: int, outward: bool, fault_changes: int) -> _Tree:
         src, dst = graph.src, graph.dst
         if fault_changes:
-            usable = self._simulation.faults.usable
-            working = np.fromiter(map(usable, src.tolist(), dst.tolist()), dtype=bool, count=len(src))
+            working = self._simulation.faults.usable(src, dst)
             src, dst = src[working], dst[working]
         ends = (src.astype(np.int32), dst.astype(np.int32))
         links = sparse.csr_array((np.ones(len(src)), ends if outward else ends[::-1]), shape=(graph.clients,) * 2)
@@ -94,6 +94,11 @@ class Relays:
     def longest_route(self, graph: RoundGraph, node: int) -> int:
         """In hops, to or from `node`, among those that have one."""
         return max(1, self._tree(graph, node, outward=True).depth, self._tree(graph, node, outward=False).depth)
+
+    def longest_way_back(self, graph: RoundGraph, node: int) -> int:
+        """In hops, to `node` from its out-neighbours."""
+        tree = self._tree(graph, node, outward=False)
+        return max([1, *(len(tree.path(peer, node) or ()) - 1 for peer in graph.neighbourhood(node).receivers)])
 
     def _route(self, graph: RoundGraph, origin: int, target: int, *, fan_out: bool) -> list[int] | None:
         """One search serves all messages from a node that fans out, or to one that collects."""
@@ -113,7 +118,7 @@ class Relays:
         clock = self._simulation.clock
         route = self._route(parcel.graph, node.id, parcel.target, fan_out=fan_out)
         self._set_out(parcel, node.id, parcel.target, route, is_ack=False)
-        if retries:
+        if retries and math.isfinite(node.setup.patience_s):
             back = self._route(parcel.graph, parcel.target, node.id, fan_out=False)
             hops = len(route) + len(back) - 2 if route and back else 2
             self.unacknowledged.add(parcel.id)

@@ -16,6 +16,7 @@ from desim.engine.elections import Elections
 from desim.engine.evaluation import Diverged
 from desim.engine.evaluator import Evaluator
 from desim.engine.faults import Faults
+from desim.engine.graphs import slot_number
 from desim.engine.mailbox import Mailbox
 from desim.engine.node import Node
 from desim.engine.relay import Relays
@@ -27,6 +28,7 @@ from desim.errors import AlgorithmError
 from desim.privacy.ledger import Ledger
 from desim.trace.events import EventLog
 
+_NODES_POLLED = 128
 # Python's own words for common slips, and what they usually mean here.
 _HINTS = {
     "Request": "is a `yield` missing before a call on the client?",
@@ -136,11 +138,13 @@ class Simulation:
                 self._on_round(round - 1)
 
     def round_to_rejoin(self, node: Node) -> int:
-        """The timetable's round, or else the one that most other nodes have reached."""
-        if node.slot_s is not None:
-            return int(self.clock.now / node.slot_s + 1e-9) + 1
-        others = [other for other in self.nodes if other is not node and not other.down]
-        return statistics.median_low([other.round + other.finished for other in others] or [1])
+        """The median round of the nodes that are up, and at most the timetable's: leaders can fall behind that."""
+        polled = self.nodes[:: 1 + len(self.nodes) // _NODES_POLLED]
+        rounds = [other.round + other.finished for other in polled if other is not node and not other.down]
+        if node.slot_s is None:
+            return statistics.median_low(rounds or [1])
+        due = slot_number(self.clock.now, node.slot_s)
+        return min(due, statistics.median_low(rounds or [due]))
 
     def stop(self, cause: str) -> None:
         self.clock.playing = False

@@ -19,8 +19,8 @@ _SEND, _DELIVER, _DROP = KIND["send"], KIND["deliver"], KIND["drop"]
 _LATE, _NAN, _INF = REASON["late"], math.nan, math.inf
 _DIRECT = (NULL, NULL, NULL)  # The origin, target and relay columns of a message that is not relayed.
 
-# id, src, dst, message, sent_s, when its last bit has left the sender, whether it is lost, and its place on a route
-Transmission = tuple[int, int, int, Message, float, float, bool, "Hop | None"]
+# id, src, dst, message, sent_s, whether it is lost, and its place on a route
+Transmission = tuple[int, int, int, Message, float, bool, "Hop | None"]
 
 
 class Transport:
@@ -55,16 +55,18 @@ class Transport:
             rows.extend(pack(now, _SEND, round, src, src, dst, id, size, NULL, why, origin, target, relay, _NAN))
             left_s = now if uplink is None else uplink.admit(now, size)
             if left_s is None:
-                self._drop((id, src, dst, message, now, now, False, hop), "queue_full")
+                self._drop((id, src, dst, message, now, False, hop), "queue_full")
                 continue
             link = one_link or self._network.links.get((src, dst), self._network.link).at(now)
             if link.bandwidth_bps != _INF:
                 left_s = outgoing.transmit(dst, left_s, 8 * size / link.bandwidth_bps)
+            if left_s > now:
+                outgoing.hold(now, left_s, id)
             latency = link.latency_s
             if latency is not outgoing.latency:
                 outgoing.use_latency(latency)
             lost = outgoing.loses(dst, link, size) if link.loss else False
-            in_flight[id] = (id, src, dst, message, now, left_s, lost, hop)
+            in_flight[id] = (id, src, dst, message, now, lost, hop)
             call_at(left_s + outgoing.next_latency_s(), DELIVERY, arrive, id)
         if len(rows) >= PART_BYTES:
             self._log.flush()
@@ -73,7 +75,7 @@ class Transport:
         transmission = self.in_flight.pop(id, None)
         if transmission is None:
             return  # Its sender went down before it had left.
-        _, src, dst, message, sent_s, _, lost, hop = transmission
+        _, src, dst, message, sent_s, lost, hop = transmission
         node, round, downlink = self._nodes[dst], message.round, self._downlinks[dst]
         age = node.round - round
         if self._faults.cuts_links and self._faults.link_failed(src, dst, sent_s):
@@ -117,11 +119,9 @@ class Transport:
 
     def drop_unsent(self, node: int) -> None:
         """What has not left a node that goes down is lost. What is already on the wire travels on."""
-        now = self._clock.now
-        for id in [
-            id for id, (_, src, _, _, _, left_s, _, _) in self.in_flight.items() if src == node and left_s > now
-        ]:
-            self._drop(self.in_flight.pop(id), "sender_down")
+        for left_s, id in self._outgoing[node].unsent:
+            if left_s > self._clock.now:
+                self._drop(self.in_flight.pop(id), "sender_down")
         self._outgoing[node].clear()
         if (uplink := self._uplinks[node]) is not None:
             uplink.clear()

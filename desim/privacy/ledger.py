@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from desim.errors import AlgorithmError
 from desim.privacy import accounting
 from desim.privacy.release import Release, Spending
 
@@ -15,6 +16,15 @@ class Ledger:
         self.delta, self.adjacency = delta, adjacency
         self.releases: defaultdict[int, Counter[Release]] = defaultdict(Counter)
         self.touched_raw: set[int] = set()
+        self.unit: str | None = None
+
+    def add(self, client: int, release: Release, count: int) -> None:
+        if self.unit not in (None, release.unit):
+            raise AlgorithmError(
+                "its releases protect both records and clients, which no one ε describes: use one kind"
+            )
+        self.unit = release.unit
+        self.releases[client][release] += count
 
     def spending(self, client: int) -> Spending:
         return tuple(self.releases[client].items()) if client in self.releases else ()
@@ -42,10 +52,6 @@ class Ledger:
             "guarantee": "proved" if guarantees == {"proved"} else "as published",
             "epsilon": max(self.epsilon(*account) or 0.0 for account in accounts),
             "delta": self.delta,
-            "privacy_unit": privacy_unit(release for spending, _ in accounts for release, _ in spending),
+            "privacy_unit": self.unit,
             "adjacency": self.adjacency,
         }
-
-
-def privacy_unit(releases: Iterable[Release]) -> str:
-    return "client" if {release.unit for release in releases} == {"client"} else "record"

@@ -70,3 +70,15 @@ def test_election_rules(election, expected):
     assert rows(run, "election").client.tolist() == expected
     trained = rows(run, "compute").groupby("round").client.apply(set).tolist()
     assert trained == [{peer - 1 for peer in graph[leader + 1]} for leader in expected]
+
+
+def test_the_rotating_model_never_falls_back_to_an_old_one():
+    problem = ds.Quadratic(3 + 0.01 * centres(60))
+    run = simulate(ds.RotatingDPFedAvg(), ds.random_directed(60, 3, 1), ds.Link(0.02, 0.3), problem=problem, rounds=30)
+    merged = run.metrics.merge(rows(run, "election")[["client", "round"]]).sort_values("round")
+    assert len(merged) > 25 and merged.loss.is_monotonic_decreasing
+
+
+def test_a_quorum_that_cannot_be_met_is_refused():
+    with pytest.raises(ds.DesimError, match="min_peers is 50, but there are only 5"):
+        simulate(ds.Swarm(min_peers=50))

@@ -75,6 +75,10 @@ def test_an_algorithm_in_a_scenario_file_runs_like_a_built_in_one(own):
         (["own.py", "--set", "seed=1"], ["--seed"]),
         (["own.py", "--seed", "-1"], ["seed must be a whole number of at least 0"]),
         (["lossy_directed.py", "--set", "clients=2000"], ["more clients (2000) than training records"]),
+        (["own.py", "loss=0.3"], ["--set loss=0.3"]),
+        (["own.py", "--set", "loss=0,0.3"], ["desim sweep FILE loss=0,0.3"]),
+        (["own.py", "--set", "loss=0.3,rounds=5"], ["a --set of its own"]),
+        (["onw.py"], ["Did you mean 'own.py'"]),
         (["lossy_direct.py"], ["no file or bundled scenario", "Did you mean 'lossy_directed.py'"]),
     ],
 )
@@ -145,3 +149,11 @@ def test_slow_libraries_load_only_when_used(own):
     for_help, for_a_run = json.loads(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
     assert not {"numpy", "pandas"} & set(for_help)
     assert not {"torch", "seaborn", "matplotlib", "dp_accounting", "dask"} & set(for_a_run)
+
+
+def test_the_ending_may_be_left_out_and_a_repeated_knob_is_warned_of(desim_main, own, monkeypatch):
+    monkeypatch.setattr("desim.views.overview.save_overview", lambda run: None)
+    with pytest.warns(ds.DesimWarning, match="0.1 replaces 0.3"):
+        assert desim_main("scenario", "own", "--set", "loss=0.3", "--set", "loss=0.1", "--out", "run")[0] == 0
+    assert ds.load(own.parent / "run").info["scenario"]["knobs"]["loss"] == 0.1
+    assert "Its scenario is run" in desim_main("scenario", "run")[1]

@@ -111,3 +111,33 @@ def test_a_run_stops_when_the_mean_accuracy_reaches_its_target():
     first = accuracy[accuracy >= 0.85].index[0]
     assert run.summary.stopped_by[0] == "accuracy" and run.summary.rounds[0] == first < 100
     assert run.summary.accuracy[0] >= 0.85
+
+
+@pytest.mark.parametrize(("method", "paused"), [(ds.FedAvg(), "server"), (ds.RotatingDPFedAvg(), 3), (ds.Swarm(), 3)])
+def test_a_short_pause_costs_no_rounds_when_leaders_are_behind_the_timetable(method, paused):
+    slow = network(ds.Pause(paused, 4, 4.01), link=ds.Link(0.09))
+    run = simulate(method, network=slow, round_s=0.1, rounds=40)
+    assert rows(run, "compute")["round"].nunique() >= 38
+
+
+def test_the_robust_tracker_survives_crashes():
+    problem = ds.Quadratic(2 * centres(6), ds.L1Ball(2))
+
+    def gap(*faults):
+        run = simulate(ds.RobustDPDOPFO(), network=network(*faults), problem=problem, round_s=0.5, rounds=300)
+        return run.summary.loss[0] - run.info["problem"]["optimal_loss"]
+
+    assert gap(ds.Crash(3, 100, 101), ds.Crash(1, 120, 125)) < 3 * gap()
+
+
+def test_a_dead_provider_costs_one_short_wait_on_a_long_ring():
+    run = simulate(ds.RotatingDPFedAvg(), network=network(ds.Crash(5, 0.01), topology=ds.ring(60)), rounds=4)
+    assert run.summary.time_s[0] < 1
+    run = simulate(ds.RotatingDPFedAvg(), network=network(ds.Crash(59, 0.01), topology=ds.ring(60)), rounds=4)
+    assert run.summary.time_s[0] < 2
+
+
+def test_retries_with_endless_patience_are_named_as_a_stall():
+    lossy = network(ds.RandomOutages(10, 1), link=ds.Link(loss=0.5))
+    with pytest.raises(ds.DesimError, match="waits forever"):
+        simulate(ds.Swarm(copies=1, retries=1), network=lossy, patience_s=np.inf)

@@ -61,6 +61,16 @@ def sends_without_a_name(client):
     yield client.gather()
 
 
+def sleeps_without_yield(client):
+    client.sleep(5)
+    yield client.sleep(1)  # here
+
+
+def mixes_privacy_units(client):
+    yield client.private_gradient(client.initial_model, noise_multiplier=1)
+    yield client.private_train(client.initial_model, 0.1, noise_multiplier=1, clipping="model")  # here
+
+
 def broadcasts_twice(client):
     client.broadcast(x=1)
     client.broadcast(y=1)
@@ -81,6 +91,8 @@ def broadcasts_twice(client):
         (reports_the_wrong_shape, r"shape \(3,\)"),
         (mixes_a_value, "mix takes the name"),
         (sends_without_a_name, "sent by name"),
+        (sleeps_without_yield, "no `yield` before it"),
+        (mixes_privacy_units, "both records and clients"),
         (broadcasts_twice, "one broadcast"),
     ],
 )
@@ -112,5 +124,5 @@ def test_results_before_a_failure_are_kept(tmp_path):
 
 
 def test_an_unknown_setting_gets_the_known_ones():
-    with pytest.raises(ds.DesimError, match="Swarm has no setting 'merg'. Did you mean 'merge'"):
+    with pytest.raises(ds.DesimError, match=r"Swarm has no setting 'merg'\. Did you mean 'merge'"):
         ds.Swarm(merg="mean")
