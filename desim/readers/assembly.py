@@ -1,5 +1,6 @@
 """From what a file says to a Network: the chosen sites, who talks to whom, and where the server is."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -41,6 +42,11 @@ def assemble(measured: Measured, choices: Choices, notes: list[str]) -> Network:
     checks.non_negative("jitter", choices.jitter)
     chosen = _choose(measured.sites, choices.sites)
     names = [measured.sites[site] for site in chosen]
+    if choices.sites is not None:
+        # A site keeps the name by which it was chosen, since faults, rates and a table's owners will use that one too.
+        names = [
+            str(asked) if isinstance(asked, str) else name for asked, name in zip(choices.sites, names, strict=True)
+        ]
     if SERVER in names:
         names[names.index(SERVER)] = f"{SERVER} site"
         notes.append(f"the site {SERVER!r} is called '{SERVER} site', since that name is kept for FedAvg's server")
@@ -55,7 +61,7 @@ def assemble(measured: Measured, choices: Choices, notes: list[str]) -> Network:
         pairs = [(position[src], position[dst]) for src, dst in measured.links if src in position and dst in position]
         topology = _graph(len(chosen), pairs, names, notes)
     else:
-        topology, pairs = _overlay(choices.overlay, routes, chosen, [measured.sites[site] for site in chosen])
+        topology, pairs = _overlay(choices.overlay, routes, chosen, [measured.sites[site] for site in chosen], names)
     histories = {(src, dst): routes.between(chosen[src], chosen[dst]) for src, dst in pairs}
     if cut := [f"{names[src]} → {names[dst]}" for src, dst in pairs if histories[src, dst] is None]:
         raise SettingError(
@@ -89,9 +95,9 @@ def _find(names: Sequence[str], site: Site, setting: str) -> int:
     wanted = str(site)
     if wanted in names:
         return names.index(wanted)
-    found = [number for number, name in enumerate(names) if wanted.casefold() == name.casefold()]
-    if not found and wanted and not wanted.isdecimal():
-        found = [number for number, name in enumerate(names) if wanted.casefold() in name.casefold()]
+    found = [number for number, name in enumerate(names) if _plain(wanted) == _plain(name)]
+    if not found and _plain(wanted) and not wanted.isdecimal():
+        found = [number for number, name in enumerate(names) if _plain(wanted) in _plain(name)]
     if len(found) > 1:
         raise SettingError(f"{setting}: {wanted!r} may be {some([names[number] for number in found])}")
     if not found:
@@ -99,11 +105,20 @@ def _find(names: Sequence[str], site: Site, setting: str) -> int:
     return found[0]
 
 
+def _plain(name: str) -> str:
+    """Without letter case and accents."""
+    return "".join(
+        letter for letter in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(letter)
+    )
+
+
 def _choose(names: Sequence[str], wanted: Sequence[Site] | None) -> list[int]:
     if wanted is None:
         return list(range(len(names)))
     if isinstance(wanted, str | Integral) or not hasattr(wanted, "__len__") or not len(wanted):
         raise SettingError(f"sites must be a list of names or positions, such as range(10), not {wanted!r}")
+    if isinstance(wanted, set | frozenset):
+        raise SettingError("sites must be a list: a set's order changes between processes, and the results with it")
     chosen = [_find(names, site, "sites") for site in wanted]
     if len(set(chosen)) < len(chosen):
         raise SettingError(f"sites names {names[max(chosen, key=chosen.count)]!r} twice")
@@ -146,20 +161,22 @@ def _graph(clients: int, pairs: Sequence[Pair], names: Sequence[str], notes: lis
     return nx.Graph(graph) if all(graph.has_edge(dst, src) for src, dst in pairs) else graph
 
 
-def _overlay(overlay: Any, routes: Routes, chosen: Sequence[int], names: Sequence[str]) -> tuple[Any, list[Pair]]:
+def _overlay(
+    overlay: Any, routes: Routes, chosen: Sequence[int], in_file: Sequence[str], names: Sequence[str]
+) -> tuple[Any, list[Pair]]:
     """The topology over clients, and every pair that it may ever join."""
     if isinstance(overlay, Integral):
         check_size(len(chosen), len(chosen) ** 2 // 10)
         overlay = routes.nearest(chosen, checks.count("overlay", overlay))
     elif isinstance(overlay, nx.Graph):
-        clients = {node: _find(names, node, "overlay") for node in overlay}
+        clients = {node: _find(names if node in names else in_file, node, "overlay") for node in overlay}
         if left_out := [name for client, name in enumerate(names) if client not in clients.values()]:
             raise SettingError(f"the overlay lacks {some(left_out)}. Add them, or choose its sites with sites=")
         overlay = nx.relabel_nodes(overlay, clients)
     topology = as_topology(overlay)
     if topology.clients != len(chosen):
         raise SettingError(f"the overlay has {topology.clients} clients, but there are {len(chosen)} sites")
-    if topology.sites not in (tuple(names), tuple(map(str, range(len(names))))):
+    if topology.sites not in (tuple(names), tuple(in_file), tuple(map(str, range(len(names))))):
         raise SettingError("the nodes of a changing overlay must be the clients' numbers, or their names in order")
     if isinstance(topology, Cycle):
         graphs = [topology.graph(round + 1, 0) for round in range(topology.period or 1)]

@@ -47,6 +47,7 @@ def read_network(
         columns: Names for the roles src, dst, time, latency, loss, bandwidth and distance.
         decimal: "." or ",", for a file that leaves it open.
         sites: The sites that become clients, in order: names, distinctive parts of names, or positions in the file.
+            A site then goes by the name that is given here.
         overlay: Who talks to whom, in place of every measured pair: any topology, or k for each site's k nearest.
         server: Where FedAvg's server is. By default, at the site whose slowest round trip is shortest.
         link: The loss, bandwidth, packet size or latency of links for which the file gives none.

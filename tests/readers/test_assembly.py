@@ -26,7 +26,7 @@ def link(network, src, dst):
 
 def test_sites_are_chosen_by_name_part_of_a_name_or_position(chain):
     network = ds.read_network(chain, sites=["paris", "Mad", 3])
-    assert network.sites == ("Paris", "Madrid", "Berlin")
+    assert network.sites == ("paris", "Mad", "Berlin")
     assert (network.weights().toarray() > 0).tolist() == [[1, 1, 1], [1, 1, 0], [1, 0, 1]]
     with pytest.warns(ds.DesimWarning, match="not connected: Lisbon"):
         ds.read_network(chain, sites=["Lisbon", "Paris", "Berlin"])
@@ -80,6 +80,7 @@ def test_link_fills_in_what_the_file_lacks_and_the_rest_is_passed_on(chain):
     ("options", "message"),
     [
         ({"sites": ["Pariss"]}, "Did you mean 'Paris'"),
+        ({"sites": {"Paris", "Berlin"}}, "a set's order"),
         ({"sites": ["is"]}, "may be Lisbon, Paris"),
         ({"sites": 3}, "range"),
         ({"sites": [2, "Paris"]}, "twice"),
@@ -95,3 +96,20 @@ def test_link_fills_in_what_the_file_lacks_and_the_rest_is_passed_on(chain):
 def test_a_setting_that_does_not_fit_the_file_is_refused(chain, options, message):
     with pytest.raises(ds.DesimError, match=message):
         ds.read_network(chain, **options)
+
+
+def test_the_name_that_chose_a_site_serves_for_owners_faults_rates_and_overlays(tmp_path):
+    long = ["EU (Paris) eu-3", "SA (São Paulo) sa-1", "EU (Milan) eu-1"]
+    path = save(tmp_path, "src,dst,latency_ms\n{0},{1},90\n{0},{2},10\n".format(*long))
+    network = ds.read_network(
+        path,
+        sites=["Sao Paulo", "Paris"],
+        overlay=nx.Graph([("Sao Paulo", long[0])]),
+        uplink_bps={"Paris": 1e6},
+        faults=[ds.Crash("Sao Paulo", at_s=100)],
+    )
+    assert link(network, "Paris", "Sao Paulo").latency_s == pytest.approx(0.09)
+    owners = ["Paris"] * 8 + ["Sao Paulo"] * 2
+    data = ds.dataset(np.arange(10.0), np.arange(10) / 7, owner=owners, test=(np.ones(1), np.ones(1)))
+    run = ds.run(ds.Scenario(network, ds.LeastSquares(data), {"dgd": ds.DGD(step=0.001)}, rounds=2))
+    assert run.clients[["site", "records"]].values.tolist() == [["Sao Paulo", 2], ["Paris", 8]]
