@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from desim.cli.folders import refuse_sweep
+
 _ATTACK_HELP = "Also measure leakage by a membership test on simulated messages. This executes the run's scenario.py."
 
 
@@ -18,6 +20,7 @@ def audit(
     """Print a run's privacy ledger."""
     from desim.audit.text import attack_text, ledger_text
 
+    refuse_sweep(folder)
     print(ledger_text(folder, only))
     if attack:
         for paragraph in attack_text(folder, only, trials, rounds):

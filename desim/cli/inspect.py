@@ -1,37 +1,47 @@
 """`desim inspect`: what desim makes of a network or data file."""
 
 import json
+import re
 import sys
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from desim.errors import DesimError
+
 _MOST_LISTED = 12
-_NETWORK, _DATA = "For a network", "For data"
+_WIDTH = 80
+_SWITCHES = {
+    "header": "--header/--no-header",
+    "round_trip": "--round-trip/--one-way",
+    "directed": "--directed/--two-way",
+}
+_VALUED = "format|decimal|unit|interval_s|columns|target|owner|ignore|categorical|missing|task"
 
 
-def _option(help: str, panel: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False)
+def _option(help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
 def inspect(
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="A file, or latency matrices in order of time.")],
     as_json: Annotated[bool, _option("Print one JSON object.", None, "--json")] = False,
-    format: Annotated[str | None, _option("matrix, edges, contacts, gml, graphml or data.")] = None,
-    decimal: Annotated[str | None, _option("The decimal mark, . or ,")] = None,
-    unit: Annotated[str | None, _option("Of latencies: s, ms, us or ns.", _NETWORK)] = None,
-    round_trip: Annotated[bool | None, _option("Whether to halve them.", _NETWORK, "--round-trip/--one-way")] = None,
-    directed: Annotated[bool | None, _option("What a row stands for.", _NETWORK, "--directed/--two-way")] = None,
-    interval_s: Annotated[float | None, _option("Seconds between matrices, or of a contact.", _NETWORK)] = None,
-    columns: Annotated[list[str] | None, _option("ROLE=NAME, such as latency=weight.", _NETWORK)] = None,
-    target: Annotated[str | None, _option("The column to predict.", _DATA)] = None,
-    owner: Annotated[str | None, _option("The column that names each record's client.", _DATA)] = None,
-    ignore: Annotated[list[str] | None, _option("A column to leave out.", _DATA)] = None,
-    categorical: Annotated[list[str] | None, _option("A column of categories.", _DATA)] = None,
-    missing: Annotated[str, _option("What to do with gaps: refuse, drop or fill.", _DATA)] = "refuse",
-    task: Annotated[str | None, _option("classification or regression.", _DATA)] = None,
-    header: Annotated[bool | None, _option("Whether row 1 names the columns.", _DATA)] = None,
+    format: Annotated[str | None, _option("matrix, edges, contacts, gml, graphml or data.", "KIND")] = None,
+    decimal: Annotated[str | None, _option("The decimal mark, . or ,", "MARK")] = None,
+    unit: Annotated[str | None, _option("Of latencies: s, ms, us or ns.", "UNIT")] = None,
+    round_trip: Annotated[bool | None, _option("Whether to halve latencies.", None, _SWITCHES["round_trip"])] = None,
+    directed: Annotated[bool | None, _option("What a network's row stands for.", None, _SWITCHES["directed"])] = None,
+    interval_s: Annotated[float | None, _option("Between matrices, or of a contact.", "SECONDS")] = None,
+    columns: Annotated[list[str] | None, _option("Such as latency=weight. Repeatable.", "ROLE=NAME")] = None,
+    target: Annotated[str | None, _option("The column to predict.", "COLUMN")] = None,
+    owner: Annotated[str | None, _option("The column that names each record's client.", "COLUMN")] = None,
+    ignore: Annotated[list[str] | None, _option("A column to leave out. Repeatable.", "COLUMN")] = None,
+    categorical: Annotated[list[str] | None, _option("A column of categories. Repeatable.", "COLUMN")] = None,
+    missing: Annotated[str, _option("What to do with gaps: refuse, drop or fill.", "HOW")] = "refuse",
+    task: Annotated[str | None, _option("classification or regression.", "KIND")] = None,
+    header: Annotated[bool | None, _option("Whether row 1 names the columns.", None, _SWITCHES["header"])] = None,
 ) -> None:
     """Show what desim makes of a network or data file, and what it had to assume."""
     from desim.data.columns import Roles
@@ -41,16 +51,42 @@ def inspect(
     named = {role: name for role, _, name in (entry.partition("=") for entry in columns or ())}
     hints = Hints(format, unit, round_trip, directed, interval_s, named, decimal)
     roles = Roles(target, owner, tuple(ignore or ()), tuple(categorical or ()), missing)
-    facts = describe(files, hints, roles, task, header)
+    try:
+        facts = describe(files, hints, roles, task, header)
+    except DesimError as error:
+        error.args = (_with_flags(str(error)),)
+        raise
     if as_json:
         print(json.dumps(facts, indent=2))
         return
     notes, reading = facts.pop("notes"), facts.pop("reading", {})
     rows = {_title(name): _show(name, value) for name, value in (facts | reading).items()}
     width = max(map(len, rows))
-    text = "\n".join([f"{name:{width}}  {value}" for name, value in rows.items()] + [f"Note: {note}" for note in notes])
+    lines = [_hanging(f"{name:{width}}  ", value) for name, value in rows.items()]
+    text = "\n".join(lines + [_hanging("Note: ", _with_flags(note)) for note in notes])
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _with_flags(message: str) -> str:
+    """The readers name their Python arguments, which here are flags."""
+
+    def switch(match: re.Match[str]) -> str:
+        both = _SWITCHES[match[1]]
+        return both.split("/")[match[2] == "False"] if match[2] else both
+
+    def valued(match: re.Match[str]) -> str:
+        return f"--{match[1].replace('_', '-')}" + (f" {match[2]}" if match[2] else "")
+
+    message = re.sub(r"columns=\{.*?\}", "--columns ROLE=NAME", message)
+    message = re.sub(rf"(?<![\w'])({'|'.join(_SWITCHES)})=(True|False)?", switch, message)
+    return re.sub(rf"(?<![\w'])({_VALUED})=(?:'([^']*)')?", valued, message)
+
+
+def _hanging(head: str, body: str) -> str:
+    return textwrap.fill(
+        body or "-", _WIDTH, initial_indent=head, subsequent_indent=" " * len(head), break_on_hyphens=False
+    )
 
 
 def _title(name: str) -> str:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from desim.errors import SettingError, warn
+from desim.cli.folders import refuse_sweep
+from desim.errors import warn
 
 VIEWER_ENTRIES = 5_000_000  # About 1 GB of JSON, past which a browser tab runs out of memory.
 
@@ -26,14 +27,12 @@ def export(
     only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Only this algorithm. Repeatable.")] = None,
     until_s: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop at this simulated time.")] = None,
 ) -> None:
-    """Write a run in the Chrome trace format, for Perfetto: a lane per client."""
+    """Write a run in the Chrome trace format, for Perfetto."""
     from desim.views.chrome import write_chrome_trace
-    from desim.views.loading import load
     from desim.views.run import Run
 
-    run = load(folder)
-    if not isinstance(run, Run):
-        raise SettingError(f"{folder} is a sweep. Export one of its runs, which are in {folder / 'runs'}")
+    refuse_sweep(folder)
+    run = Run(folder)
     path = out or folder / "trace.json"
     entries = write_chrome_trace(run, path, only=only or (), until_s=until_s)
     if entries > VIEWER_ENTRIES:

@@ -46,7 +46,7 @@ def scenario(
             print(f"Interrupted. What was written is in {folder}, marked unfinished.", file=sys.stderr)
         raise
     print(summary_text(result))
-    print(f"\nRun folder: {folder}\nSee {folder / 'overview.png'}, or replay it: desim report {folder}")
+    print(f"\nRun folder: {folder}\nPicture:    {folder / 'overview.png'}\nReplay it:  desim report {folder}")
 
 
 def split_settings(settings: list[str]) -> dict[str, str]:
@@ -57,9 +57,7 @@ def split_settings(settings: list[str]) -> dict[str, str]:
             raise SettingError(f"--set takes KEY=VALUE, not {setting!r}")
         name, text = name.strip(), text.strip()
         if texts.get(name, text) != text:
-            warn(
-                f"the knob {name!r} is set twice, and {text} replaces {texts[name]}. `desim sweep` runs several values"
-            )
+            warn(f"the knob {name!r} is set twice, and {text} replaces {texts[name]}. For both, use desim sweep")
         texts[name] = text
     return texts
 

@@ -2,17 +2,12 @@
 
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from desim.cli.scenario import split_settings
 from desim.errors import DesimError, SettingError
-
-if TYPE_CHECKING:
-    from desim.views.comparison import Comparison
-
-_ROWS_SHOWN = 40
 
 
 def sweep(
@@ -23,7 +18,7 @@ def sweep(
     jobs: Annotated[int | None, typer.Option(metavar="N", help="Runs at a time [default: one a core].")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder [default: runs/NAME-sweep].")] = None,
-    only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Run just this algorithm.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Only this algorithm. Repeatable.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard the runs that are in --out.")] = False,
 ) -> None:
     """Run a scenario over a grid of knobs and seeds. Run it again to resume."""
@@ -54,7 +49,7 @@ def sweep(
         typer.echo(f"Interrupted. Finished runs are kept in {folder}: run {again} to resume.", err=True)
         raise
     if result.runs:
-        print(f"{_means(result)}\n\nSweep folder: {folder}\nPlot it against the knobs: desim report {folder}")
+        print(f"{result}\n\nSweep folder: {folder}\nPlot it against the knobs: desim report {folder}")
     if failures := sweeps.failure_text(result.info["runs"]):
         raise DesimError(failures)
 
@@ -83,29 +78,3 @@ def _split_values(text: str) -> list[str]:
         else:
             values[-1] += character
     return [value.strip() for value in values]
-
-
-def _means(result: "Comparison") -> str:
-    from desim.views import formatting
-
-    writers = {
-        "loss": formatting.number,
-        "accuracy": formatting.percent,
-        "regret": formatting.number,
-        "epsilon": formatting.number,
-        "time_s": formatting.duration,
-        "bytes": formatting.size,
-    }
-    ended = result.summary[result.summary["status"] != "failed"]
-    keys = [*(f"knob_{name}" for name in result.info["grid"]), "algorithm"]
-    groups = ended.assign(diverged=ended["status"] == "diverged").astype(dict.fromkeys(keys, object))
-    grouped = groups.groupby(keys, sort=False, dropna=False)
-    means = grouped[list(writers)].mean().dropna(axis=1, how="all")
-    table = grouped.size().to_frame("seeds").assign(**{name: means[name].map(writers[name]) for name in means})
-    if groups["diverged"].any():
-        table["diverged"] = grouped["diverged"].sum()
-    # A knob may share its name with a result, as `loss` often does, so it keeps its prefix.
-    text = table.reset_index().head(_ROWS_SHOWN).to_string(index=False)
-    return f"Means over seeds\n{text}" + (
-        f"\n... and {len(table) - _ROWS_SHOWN} more" if len(table) > _ROWS_SHOWN else ""
-    )

@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
+from desim.cli.folders import refuse_sweep
+
 
 def verify(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
     """Repeat a run and name the first difference. This executes its scenario.py."""
     from desim.verification import first_difference
 
+    refuse_sweep(folder)
     difference = first_difference(folder)
     print(difference or f"Identical: a new run gave the same events, metrics, summary and models as {folder}.")
     raise typer.Exit(0 if difference is None else 1)

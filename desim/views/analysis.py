@@ -89,15 +89,17 @@ class Analysis(ABC):
         x: str | None = None,
         only: str | Iterable[str] | None = None,
         ax: Axes | None = None,
+        width_in: float | None = None,
     ) -> Figure:
         """Draw a figure; docs/analysis.md lists them.
 
         ``x`` is "round", "time", "bytes" or, for several runs, a knob. ``only`` keeps the algorithms with those
-        labels. ``ax`` draws a one-panel figure on axes of your own.
+        labels. ``ax`` draws a one-panel figure on axes of your own. ``width_in`` makes it that wide, with
+        8-point text, for print.
         """
         from desim.views.plots.catalogue import plot
 
-        return plot(self._members, name, x=x, only=only, ax=ax)
+        return plot(self._members, name, x=x, only=only, ax=ax, width_in=width_in)
 
     @abstractmethod
     def report(self, path: str | Path | None = None) -> Path: ...

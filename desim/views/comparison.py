@@ -14,6 +14,7 @@ import pandas as pd
 from desim import checks
 from desim.errors import SettingError, warn
 from desim.trace.schema import SUMMARY
+from desim.views import formatting
 from desim.views.analysis import Analysis, Member
 from desim.views.run import Run
 from desim.views.tables.intervals import over_seeds
@@ -23,6 +24,15 @@ RESULTS = (
     "accuracy", "loss", "test_loss", "regret", "static_regret", "consensus_error", "violation", "epsilon",
     "rounds", "time_s", "messages", "dropped", "late", "reused", "bytes",
 )  # fmt: skip
+PRINTED = {
+    "loss": formatting.number,
+    "accuracy": formatting.percent,
+    "regret": formatting.number,
+    "epsilon": formatting.number,
+    "time_s": formatting.duration,
+    "bytes": formatting.size,
+}
+PRINTED_ROWS = 40
 
 
 class Comparison(Analysis):
@@ -77,9 +87,11 @@ class Comparison(Analysis):
         return ended[[*keys, *knobs]].drop_duplicates(keys).merge(table, on=keys)
 
     def where(self, **knobs: Any) -> Comparison:
-        """Only the runs whose knobs have these values."""
+        """Only the runs whose knobs have these values. A knob may be named as its column is, ``knob_<name>``."""
+        known = dict.fromkeys(key for member in self._members for key in member.knobs)
+        knobs = {name if name in known else name.removeprefix("knob_"): value for name, value in knobs.items()}
         for name, value in knobs.items():
-            checks.choice("knob", name, dict.fromkeys(key for member in self._members for key in member.knobs))
+            checks.choice("knob", name, known)
             values = [member.knobs.get(name) for member in self._members]
             if value not in values:
                 raise SettingError(
@@ -106,6 +118,21 @@ class Comparison(Analysis):
     def __repr__(self) -> str:
         variants = len({member.variant for member in self._members})
         return f"<Comparison of {len(self.runs)} runs in {variants} variants: {self.status}>"
+
+    def __str__(self) -> str:
+        ended = self.summary[self.summary["status"] != "failed"]
+        if ended.empty:
+            return repr(self)
+        # A knob may share its name with a result, as `loss` often does, so it keeps its prefix.
+        keys = [*([f"knob_{name}" for name in self.info["grid"]] if self.info else ["variant"]), "algorithm"]
+        ended = ended.assign(diverged=ended["status"] == "diverged").astype(dict.fromkeys(keys, object))
+        grouped = ended.groupby(keys, sort=False, dropna=False)
+        means = grouped[list(PRINTED)].mean().dropna(axis=1, how="all")
+        table = grouped.size().to_frame("seeds").assign(**{name: means[name].map(PRINTED[name]) for name in means})
+        if ended["diverged"].any():
+            table["diverged"] = grouped["diverged"].sum()
+        rest = f"\n... and {len(table) - PRINTED_ROWS} more" if len(table) > PRINTED_ROWS else ""
+        return f"Means over seeds\n{table.reset_index().head(PRINTED_ROWS).to_string(index=False)}{rest}"
 
     def _repr_html_(self) -> str:
         from desim.views.report.page import comparison_card

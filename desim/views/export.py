@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from desim import checks
 from desim.errors import FileError, SettingError
 from desim.trace.writer import whole_file
 from desim.views import formatting
@@ -29,6 +31,7 @@ def export(item: Any, path: str | Path) -> Path:
 
     Labels stay text in every format. An existing file is replaced. Returns the path.
     """
+    checks.instance("export's second argument", path, str | PathLike, 'a path, as in export(figure, "figure.pdf")')
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
     if isinstance(item, pd.DataFrame | pd.Series):
@@ -42,8 +45,11 @@ def export(item: Any, path: str | Path) -> Path:
         _require("a run's Chrome trace", suffix, (".json",))
         write_chrome_trace(item, path)
     elif hasattr(figure := getattr(item, "figure", item), "savefig"):
+        import matplotlib as mpl
+
         _require("a figure", suffix, FIGURE_SUFFIXES)
-        with writing(path) as draft:
+        # TrueType, since publishers refuse the Type 3 fonts that matplotlib embeds by default.
+        with writing(path) as draft, mpl.rc_context({"pdf.fonttype": 42}):
             figure.savefig(draft, format=suffix[1:], dpi=FIGURE_DPI)
     else:
         raise SettingError(f"export takes a table, a figure or a run, not {type(item).__name__}")

@@ -1,6 +1,9 @@
-"""Numbers as short text. Each stays within about eight characters, whatever its size."""
+"""Numbers and names as short text. A number stays within about eight characters, whatever its size."""
 
 import math
+import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -52,6 +55,23 @@ def duration(value_s: Any) -> str:
 
 def listing(words: list[str]) -> str:
     return " and ".join(words) if len(words) < 3 else f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def short_names(names: Sequence[str], width: int) -> list[str]:
+    """At most ``width`` characters each. A long name first loses the words that it shares with other names."""
+    words = [re.findall(r"[^\s(),]+", name) for name in names]
+    uses = Counter(word for own in words for word in set(own))
+
+    def shortened(name: str, own: list[str]) -> str:
+        if len(name) <= width:
+            return name
+        telling = [word for word in own if uses[word] == 1] or own
+        while len(telling) > 1 and len(" ".join(telling)) > width:
+            telling.pop()
+        name = " ".join(telling) or name
+        return name if len(name) <= width else f"{name[: width // 2]}…{name[len(name) - (width - 1) // 2 :]}"
+
+    return list(map(shortened, names, words))
 
 
 def _prefixed(value: float) -> tuple[str, str]:

@@ -50,3 +50,12 @@ def test_a_table_is_shown_with_the_use_of_each_column(tmp_path):
 def test_a_damaged_matrix_is_not_passed_off_as_data(tmp_path):
     with pytest.raises(DesimError, match="the column 'c' has no row"):
         inspect(save(tmp_path, ",a,b,c\na,0,20,5\nb,30,0,7\n"))
+
+
+def test_advice_names_flags_and_fits_the_terminal(tmp_path):
+    shown = inspect(save(tmp_path, ",a,b\na,0,20\nb,30,0\n"))
+    assert "--unit and --round-trip/--one-way" in " ".join(shown.split()) and max(map(len, shown.splitlines())) <= 80
+    gappy = save(tmp_path, "age,label\n30,ill\n,well\n41,well\n52,ill\n")
+    with pytest.raises(DesimError, match="--missing drop to leave"):
+        inspect(gappy)
+    assert json.loads(inspect(gappy, "--missing", "drop", "--json"))["records"] == 3

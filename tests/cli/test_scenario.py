@@ -157,3 +157,10 @@ def test_the_ending_may_be_left_out_and_a_repeated_knob_is_warned_of(desim_main,
         assert desim_main("scenario", "own", "--set", "loss=0.3", "--set", "loss=0.1", "--out", "run")[0] == 0
     assert ds.load(own.parent / "run").info["scenario"]["knobs"]["loss"] == 0.1
     assert "Its scenario is run" in desim_main("scenario", "run")[1]
+
+
+@pytest.mark.parametrize("name", ["verify", "audit", "export"])
+def test_a_command_for_one_run_points_into_a_sweep(desim_main, tmp_path, name):
+    (tmp_path / "sweep.json").write_text("{}")
+    code, printed = desim_main(name, tmp_path)
+    assert code == 1 and f"one of its runs, which are in {tmp_path / 'runs'}" in printed

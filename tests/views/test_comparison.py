@@ -110,3 +110,24 @@ def test_a_sweep_in_which_every_run_failed_still_has_a_summary_and_a_report(swee
 def test_bad_questions(sweep, question, message):
     with pytest.raises(SettingError, match=message):
         question(sweep)
+
+
+def test_a_comparison_prints_its_means(sweep):
+    part = sweep.where(knob_loss=0.5)
+    mean = part.summary.query("algorithm == 'reuse'")["loss"].mean()
+    for comparison in (part, ds.compare(part.runs)):
+        (row,) = [line.split() for line in str(comparison).splitlines() if "reuse" in line]
+        seeds, loss = row[row.index("reuse") + 1 :][:2]
+        assert (int(seeds), float(loss)) == (3, pytest.approx(mean, rel=0.01))
+
+
+def test_a_figure_for_print_fits_its_column_and_embeds_truetype(sweep, tmp_path):
+    figure = sweep.plot("consensus", width_in=3.4)
+    content = ds.export(figure, tmp_path / "figure.pdf").read_bytes()
+    assert b"/Type3" not in content and b"/FontFile2" in content and b"/MediaBox [ 0 0 244.8 " in content
+    drawn = figure.get_tightbbox()
+    assert drawn.x0 >= 0 and drawn.x1 <= 3.4 and figure.axes[0].xaxis.label.get_size() == pytest.approx(8)
+    with pytest.raises(SettingError, match="in inches"):
+        sweep.plot(width_in=800)
+    with pytest.raises(SettingError, match="second argument"):
+        ds.export("figure.pdf", figure)

@@ -34,7 +34,7 @@ def test_traffic_by_link_client_kind_and_time(lossy):
 
 def test_results_do_not_depend_on_how_the_trace_is_cut_into_parts(ring, monkeypatch):
     whole = ds.run(ring)
-    monkeypatch.setattr(events, "PART_ROWS", 64)
+    monkeypatch.setattr(events, "PART_BYTES", events.PART_BYTES // 1024)
     monkeypatch.setattr(scanning, "MERGE_ROWS", 4)
     cut = ds.run(ring)
     assert len(list((cut.folder / "events").iterdir())) > len(list((whole.folder / "events").iterdir()))

@@ -29,18 +29,34 @@ OF_ONE_RUN: dict[str, Callable[[Request], Axes]] = {
     "client_regret": clients.client_regret,
 }
 NAMES = (*curves.MEASURES, "traffic", "privacy", *OF_ONE_RUN)
+MAX_WIDTH_IN = 50
 
 
-def plot(members: list[Member], name: str, *, x: str | None, only: str | Iterable[str] | None, ax: Axes | None) -> Any:
+def plot(
+    members: list[Member],
+    name: str,
+    *,
+    x: str | None,
+    only: str | Iterable[str] | None,
+    ax: Axes | None,
+    width_in: float | None,
+) -> Any:
     checks.choice("plot", name, NAMES)
+    if width_in is not None:
+        if ax is not None:
+            raise SettingError("width_in sizes a new figure, and ax draws on yours: give one of them")
+        if checks.positive("width_in", width_in) > MAX_WIDTH_IN:
+            raise SettingError(
+                f"width_in is in inches, such as 3.4 for a column, and at most {MAX_WIDTH_IN}, not {width_in}"
+            )
     positions = palette.positions([member.run for member in members])
     if only is not None:
         chosen = [checks.choice("algorithm", label, positions) for label in ([only] if isinstance(only, str) else only)]
         positions = {label: positions[label] for label in chosen}
     if not positions:
         raise NotMeasuredError("there is no algorithm to plot")
-    with theme():
-        return _draw(Request(members, positions, x, ax), name).figure
+    with theme(for_print=width_in is not None):
+        return _draw(Request(members, positions, x, ax, width_in), name).figure
 
 
 def _draw(request: Request, name: str) -> Axes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
@@ -32,9 +33,7 @@ def split(request: Request) -> Axes:
     records = records.reindex(index=classes[:MAX_CLASSES], columns=range(len(shown))).fillna(0)
     (ax,) = request.panels(1, (7.2, min(4.2, 1.6 + 0.3 * len(classes))))
     image = _heatmap(ax, records.to_numpy(float), shown, list(records.index), records.max(axis=None))
-    ax.figure.colorbar(
-        image, ax=ax, label="Training records", ticks=ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True)
-    )
+    ax.figure.colorbar(image, ax=ax, label="Records", ticks=ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     ylabel = "Class" if len(classes) <= MAX_CLASSES else f"Class (the first {MAX_CLASSES} of {len(classes):,})"
     ax.set(xlabel=_client_title(request), ylabel=ylabel)
     return ax
@@ -63,7 +62,7 @@ def mixing(request: Request) -> Axes:
         panels.setdefault(nominal, _matrix(own, "nominal", len(shown)))
         fresh, reused = own[["fresh", "reused"]].sum() / (own["nominal"].sum() or 1)
         panels[f"{text(label, 28)}\n{fresh:.0%} fresh, {reused:.0%} reused"] = _matrix(own, "achieved", len(shown))
-    return _matrices(request, panels, shown, "Mean weight given to a neighbour")
+    return _matrices(request, panels, shown, "Mean weight")
 
 
 def links(request: Request) -> Axes:
@@ -153,7 +152,7 @@ def _matrices(request: Request, panels: dict[str, np.ndarray], names: list[str],
     for (title, matrix), ax in zip(panels.items(), axes, strict=True):
         image = _heatmap(ax, matrix, names, names, largest)
         ax.set(xlabel="Sender", ylabel="Receiver")
-        ax.set_title(title, fontsize=10.5)
+        ax.set_title(title, fontsize=0.95 * mpl.rcParams["font.size"])
     axes[0].figure.colorbar(image, ax=axes, label=meaning, shrink=0.8, aspect=30)
     return axes[0]
 

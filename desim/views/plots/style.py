@@ -25,6 +25,7 @@ MARKERS = "osDPXph*d8"  # No triangles: they mark a line that has left the scale
 DASHES = ("-", "--", ":", "-.")
 SINGLE_PANEL_IN = (7.2, 4.2)
 MAX_TICK_LABELS = 25
+SCREEN_PT, PRINT_PT = 11.04, 8.0  # The size of an axis's label.
 
 
 class Picture(Figure):
@@ -44,6 +45,7 @@ class Request:
     positions: dict[str, int]  # of the algorithms to draw, by label
     x: str | None = None
     ax: Axes | None = None
+    width_in: float | None = None
 
     @property
     def run(self) -> Run:
@@ -71,7 +73,11 @@ class Request:
         columns = count if count <= 3 else 2 if count == 4 else 3
         rows = math.ceil(count / columns)
         width, height = size_in or (SINGLE_PANEL_IN if count == 1 else (4.0, 3.2))
-        figure = Picture(figsize=(width * columns, height * rows + 0.4), layout="constrained")
+        if self.width_in is not None:
+            # Text shrinks less than the panel does, and needs room of its own.
+            scale = self.width_in / (width * columns)
+            width, height = width * scale, height * scale + 0.4 * max(0.0, 1 - scale)
+        figure = Picture(figsize=(width * columns, height * rows + 0.4 * _type_scale()), layout="constrained")
         axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
         for index in range(count, len(axes)):
             axes[index].remove()
@@ -87,7 +93,7 @@ class Request:
 
 
 @contextmanager
-def theme() -> Iterator[None]:
+def theme(*, for_print: bool = False) -> Iterator[None]:
     colours = {"text.color": palette.INK, "axes.labelcolor": palette.INK, "grid.color": palette.GRID}
     colours |= {"axes.edgecolor": "#aab2bd", "xtick.color": palette.MUTED, "ytick.color": palette.MUTED}
     rest = {
@@ -97,11 +103,15 @@ def theme() -> Iterator[None]:
         "axes.titlelocation": "left",
         "axes.titleweight": "bold",
         "legend.frameon": False,
-        "lines.linewidth": 2.0,
-        "lines.markersize": 6.5,
+        "lines.linewidth": 1.2 if for_print else 2.0,
+        "lines.markersize": 4.0 if for_print else 6.5,
         "text.usetex": False,
     }
-    settings: Any = {**sns.axes_style("whitegrid"), **sns.plotting_context("notebook", 0.92), **colours, **rest}
+    # seaborn's own text is 9.6 points for a paper and 12 for a notebook.
+    sizes = (
+        sns.plotting_context("paper", PRINT_PT / 9.6) if for_print else sns.plotting_context("notebook", SCREEN_PT / 12)
+    )
+    settings: Any = {**sns.axes_style("whitegrid"), **sizes, **colours, **rest}
     with mpl.rc_context(settings):
         yield
 
@@ -114,13 +124,13 @@ def text(label: Any, width: int = 48) -> str:
 
 def legend_below(figure: Any, handles: dict[str, Any]) -> None:
     labels = [text(label) for label in handles]
-    widths_in = [0.72 + 0.075 * max(map(len, label.split("\n"))) for label in labels]
+    widths_in = [_type_scale() * (0.72 + 0.075 * max(map(len, label.split("\n")))) for label in labels]
 
     def width_in(rows: int) -> float:
         return sum(map(max, np.array_split(widths_in, math.ceil(len(labels) / rows))))
 
     rows = next((rows for rows in range(1, len(labels)) if width_in(rows) < figure.get_figwidth()), len(labels))
-    figure.set_figheight(figure.get_figheight() + 0.22 * (rows - 1))
+    figure.set_figheight(figure.get_figheight() + 0.22 * _type_scale() * (rows - 1))
     columns = math.ceil(len(labels) / rows)
     figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=columns, borderpad=0.7)
 
@@ -136,9 +146,15 @@ def name_ticks(axis: Any, names: Sequence[str]) -> None:
     shown = list(range(0, len(names), math.ceil(len(names) / most)))
     if names[-1] == "server":
         shown[-1] = len(names) - 1
-    labels = [names[i] if len(names[i]) <= 18 else f"{names[i][:9]}…{names[i][-8:]}" for i in shown]
+    short = formatting.short_names(names, 18)
+    labels = [short[i] for i in shown]
     crowded = axis.axis_name == "x" and not numbered and len(labels) * max(map(len, labels)) > 11 * _width_in(axis.axes)
-    axis.set_ticks(shown, map(text, labels), rotation=90 if crowded else 0, fontsize=8.5)
+    axis.set_ticks(shown, map(text, labels), rotation=90 if crowded else 0, fontsize=8.5 * _type_scale())
+
+
+def _type_scale() -> float:
+    """The size of the theme's text, as a share of that for a screen."""
+    return float(mpl.rcParams["font.size"]) / SCREEN_PT
 
 
 def _width_in(ax: Axes) -> float:

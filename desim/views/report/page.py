@@ -135,7 +135,7 @@ def _comparison_headline(comparison: Comparison) -> str:
             label = ranking.sort_values(["count", "mean"], ascending=False).index[0]
             means, write = rows.loc[rows["algorithm"] == label, "mean"], INTERVAL_COLUMNS[result][1]
             extent = " to ".join(dict.fromkeys([write(means.min()), write(means.max())]))
-            return f"{label} has the {claim} over {len(means)} settings: {extent}."
+            return f"Averaged over {len(means)} settings, {label} has the {claim} ({extent})."
         best = rows.iloc[(sign * rows["mean"]).argmax()]
         where = f" with {best['variant']}" if best["variant"] else ""
         return f"{best['algorithm']}{where} has the {claim}, {_interval_text(best)}."

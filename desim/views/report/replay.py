@@ -22,6 +22,7 @@ from desim.views.tables.timing import GOES_DOWN, down_spells
 MAX_JSON_BYTES = 6_000_000  # With the figures, a report then stays under 10 MB.
 EVENT_BUDGET = 250_000  # shared among the algorithms
 LINKS_PER_EVENT, LOSSES_PER_EVENT = 0.5, 0.3
+NAME_LENGTH = 16  # beside a node
 
 ELSEWHERE = -1  # stands for any client that is not drawn
 COLUMNS = ["time_s", "kind", "round", "client", "src", "dst", "message", "age", "reason", "duration_s"]
@@ -57,6 +58,7 @@ def _within(run: Run, shown: list[int], budget: int) -> dict[str, Any]:
     losses = [algorithm["losses"]["loss"] for algorithm in good or algorithms if algorithm["losses"]["loss"]] or [[0]]
     return {
         "names": [names[client] for client in shown],
+        "shortNames": formatting.short_names([names[client] for client in shown], NAME_LENGTH),
         "lossRange": [min(map(min, losses)), min(max(map(max, losses)), 100 * min(map(max, losses)))],
         "algorithms": algorithms,
         "opening": algorithms.index(good[0]) if good else 0,

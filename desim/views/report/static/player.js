@@ -7,7 +7,7 @@ const byId = (id) => document.getElementById(id);
 class Player {
   constructor(data) {
     this.traces = data.algorithms.map((algorithm) => new Trace(algorithm, data.names.length));
-    this.stage = new Stage(byId("stage"), data.names, makeScale(...data.lossRange));
+    this.stage = new Stage(byId("stage"), data.names, data.shortNames, makeScale(...data.lossRange));
     this.radios = [...document.querySelectorAll("#algorithms input")];
     [this.t, this.node, this.playing] = [0, 0, false];
 

@@ -5,11 +5,10 @@ const SHORTEST_FLIGHT = 0.35;
 const LINGER = 0.4;
 const LOST_AT = 0.55; // how far along its link a lost message gets
 const HUB_SIZE = 0.3; // of the circle of clients, for the hub that stands for all those not drawn
-const NAME_LENGTH = 16;
 
 class Stage {
-  constructor(canvas, names, lossScale) {
-    Object.assign(this, { canvas, names: [...names, "server"], lossScale });
+  constructor(canvas, names, shortNames, lossScale) {
+    Object.assign(this, { canvas, names: [...names, "server"], shortNames: [...shortNames, "server"], lossScale });
     this.namesFit = names.every((name) => name.length <= 3);
   }
 
@@ -127,7 +126,7 @@ class Stage {
     if (this.namesFit && this.radius >= 9) {
       pen.text(name, [x, y + 1], { colour, size: this.radius * (name.length > 2 ? 0.75 : 0.9), weight: 600 });
     } else if (chosen || this.places.length <= 40) {
-      const short = name.length > NAME_LENGTH ? `${name.slice(0, NAME_LENGTH - 1)}…` : name;
+      const short = this.shortNames[node];
       const below = (y >= this.centre[1] - 1 ? 1 : -1) * (this.radius + 0.8 * pen.rem);
       const outward = ((x - this.centre[0]) / this.centre[0]) * 2.2 * pen.rem;
       pen.text(short, [x + outward, y + below], { colour: PAINT.ink, size: 0.76 * pen.rem, halo: true });
