@@ -62,9 +62,8 @@ class FedAvg(Algorithm):
 
     def _in_first_sample(self, node: Client, client: int) -> bool:
         """All know the first model, so nobody is sent it. A run of numbers from a random start is quick to check."""
-        return self.fraction == 1 or (
-            client + node.shared_rng(1).integers(node.clients)
-        ) % node.clients < self._sample_size(node)
+        start = 0 if self.fraction == 1 else int(node.shared_rng(1).integers(node.clients))
+        return (client - start) % node.clients < self._sample_size(node)
 
     def _sample_size(self, node: Client) -> int:
         return max(1, round(self.fraction * node.clients))

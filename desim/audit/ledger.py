@@ -1,5 +1,6 @@
 """A run's privacy ledger, worked out from its events alone."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,12 @@ from desim.privacy.release import Release, Spending
 from desim.trace.folder import scan
 from desim.views.run import Run
 
-METHODS = {"basic": accounting.basic, "advanced": accounting.advanced, "renyi": accounting.renyi, "pld": accounting.pld}
+METHODS: dict[str, Callable[[Spending, float, str], float | None]] = {
+    "basic": accounting.basic,
+    "advanced": accounting.advanced,
+    "renyi": accounting.renyi,
+    "pld": accounting.pld,
+}
 _RELEASE_COLUMNS = ["mechanism", "noise_multiplier", "sampling_rate", "clip", "privacy_unit"]
 
 

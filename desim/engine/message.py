@@ -43,7 +43,7 @@ def freeze(values: dict[str, Any]) -> int:
             value = values[name] = np.array(value)
             if value.dtype.hasobject:
                 raise _unsendable(name, value.flat[0])
-            value.setflags(False)
+            value.setflags(write=False)
             size_bytes += value.nbytes
         elif isinstance(value, _NUMBERS):
             size_bytes += _NUMBER_BYTES
