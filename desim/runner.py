@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
@@ -18,7 +18,7 @@ from desim.engine.simulation import Simulation
 from desim.errors import FileError, SettingError, warn
 from desim.planning import Plan
 from desim.scenario import Scenario
-from desim.scenario_file import ScenarioFile, ScenarioFunction
+from desim.scenario_file import ScenarioFile, as_function
 from desim.trace.schema import SUMMARY
 from desim.trace.writer import RunWriter, check_vacant
 from desim.views.run import Run
@@ -45,12 +45,15 @@ def run(
     seed = checks.count("seed", seed, 0)
     if out is not None:
         check_vacant(Path(out), overwrite=overwrite)
-    origin = _origin(scenario)
+    origin = (
+        None
+        if isinstance(scenario, Scenario)
+        else as_function(scenario, "run takes a ds.Scenario, a function or a file's path")
+    )
     if origin is None and knobs:
         raise SettingError("knobs need a scenario function or file, but this Scenario is already built")
     with one_blas_thread():
-        built = scenario if isinstance(scenario, Scenario) else origin and origin.build(knobs, seed)
-        assert isinstance(built, Scenario)
+        built = cast(Scenario, scenario) if origin is None else origin.build(knobs, seed)
         with blame.shortened():
             plan = Plan(built, seed, only)
             info = manifest.manifest(plan, origin, knobs)
@@ -72,18 +75,6 @@ def run(
 
         save_overview(result)
     return result
-
-
-def _origin(scenario: Source) -> ScenarioFunction | None:
-    if isinstance(scenario, Scenario):
-        return None
-    if isinstance(scenario, ScenarioFile):
-        return scenario
-    if isinstance(scenario, str | Path):
-        return ScenarioFile.find(scenario)
-    if callable(scenario):
-        return ScenarioFunction(scenario)
-    raise SettingError(f"run takes a ds.Scenario, a function or a file's path, not {type(scenario).__name__}")
 
 
 def one_blas_thread() -> threadpool_limits:

@@ -162,3 +162,13 @@ class ScenarioFile(ScenarioFunction):
                 ]
                 return [f"{name.arg}={ast.unparse(value)}" for name, value in pairs if value and name.arg != "seed"]
         return []
+
+
+def as_function(scenario: Any, expected: str) -> ScenarioFunction:
+    if isinstance(scenario, ScenarioFile):
+        return scenario
+    if isinstance(scenario, str | Path):
+        return ScenarioFile.find(scenario)
+    if callable(scenario):
+        return ScenarioFunction(scenario)
+    raise SettingError(f"{expected}, not {type(scenario).__name__}")

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from desim import checks
-from desim.errors import DesimError, SettingError, warn
+from desim.errors import DesimError, warn
 from desim.scenario import Scenario
-from desim.scenario_file import ScenarioFile, ScenarioFunction
+from desim.scenario_file import ScenarioFile, ScenarioFunction, as_function
 from desim.sweeps.cluster import connect, run_on_cluster
 from desim.sweeps.folder import SweepFolder
 from desim.sweeps.grid import Grid, as_json
@@ -50,7 +50,7 @@ def sweep(
     Without `out`, the folder is a temporary one that lives as long as the results. A run that fails is recorded in
     them, with a warning.
     """
-    origin = _origin(scenario)
+    origin = as_function(scenario, "sweep sets each run's knobs, so it takes a scenario function or a file's path")
     plan = Grid(origin, {} if grid is None else grid, knobs or {}, seeds)
     labels = sorted({only} if isinstance(only, str) else set(only or ())) or None
     at_once = None if jobs is None else checks.count("jobs", jobs)
@@ -106,19 +106,6 @@ def failure_text(entries: list[dict[str, Any]]) -> str | None:
     for error, (first, *others) in list(names.items())[:_ERRORS_SHOWN]:
         lines.append(f"{first}{f' and {len(others)} more' if others else ''}: {error}")
     return "\n".join(lines)
-
-
-def _origin(scenario: Any) -> ScenarioFunction:
-    if isinstance(scenario, ScenarioFile):
-        return scenario
-    if isinstance(scenario, str | Path):
-        return ScenarioFile.find(scenario)
-    if callable(scenario):
-        return ScenarioFunction(scenario)
-    raise SettingError(
-        f"sweep takes a scenario function or a file's path, not {type(scenario).__name__}: "
-        "it calls the function itself, with each run's knobs"
-    )
 
 
 def _changed_setting(
