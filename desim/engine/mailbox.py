@@ -32,6 +32,7 @@ class Mailbox:
         self._awaited_stamp = _NOT_GATHERING
         self._awaited: set[int] = set()
         self._receiving = False
+        self._where: Callable[[Message], bool] | None = None
         self._waking: Signal | None = None
         self._deadline_s = math.inf
         self._alarm_s = math.inf
@@ -39,6 +40,10 @@ class Mailbox:
     @property
     def waits_forever(self) -> bool:
         return self._waking is not None and self._deadline_s == math.inf
+
+    def asks_for(self, message: Message) -> bool:
+        """A message of an earlier round is not late if a wait under way picks it, as for a hand-over."""
+        return self._receiving and self._where is not None and self._where(message)
 
     def put(self, message: Message) -> None:
         node = self._node
@@ -149,7 +154,7 @@ class Mailbox:
                 if patience_s and not node.setup.algorithm.asynchronous:
                     self._log.add(self._clock.now, "timeout", node.round, node.id, value=self._clock.now - start_s)
                 break
-            self._receiving = waited = True
+            self._receiving, self._where, waited = True, where, True
             if until_next_round:
                 simulation.idle[self] = None
             yield self._waiting(deadline_s)

@@ -90,7 +90,7 @@ class Transport:
             self._drop(transmission, "too_early")
         else:
             late = self._has_rounds and (age > 0 or message.stamp <= node.mailbox.closed_stamp or node.finished)
-            why, age = _LATE if late else NULL, age if age > 0 else 0
+            why, age = _LATE if late and not node.mailbox.asks_for(message) else NULL, age if age > 0 else 0
             origin, target, relay = _DIRECT if hop is None else hop.columns
             if hop is not None:
                 why = REASON["duplicate"] if hop.is_duplicate else why if hop.is_final and not hop.is_ack else NULL

@@ -25,7 +25,7 @@ def test_it_solves_a_small_problem_on_perfect_links(method):
     run = simulate(method, ds.exponential(6), problem=ds.Quadratic(points, ds.L2Ball(1.5)), rounds=200)
     assert np.linalg.norm(run.models["a"] - optimum, axis=1).max() < 0.1
     assert run.metrics.violation.max() < 1e-9
-    assert run.summary[["status", "rounds", "dropped"]].values.tolist() == [["complete", 200, 0]]
+    assert run.summary[["status", "rounds", "dropped", "late"]].values.tolist() == [["complete", 200, 0, 0]]
 
 
 @pytest.mark.filterwarnings("ignore::desim.errors.DesimWarning")
