@@ -64,12 +64,12 @@ class Computer:
             duration_s *= math.prod(node.slowdowns)
         self._outstanding.append(job)
         due_s, paused_s = clock.now + duration_s, node.paused_s
-        yield clock.until(due_s, COMPUTATION)
+        yield clock.until(node.signal, due_s, COMPUTATION)
         while node.down or node.paused_s != paused_s:  # Time spent paused is made up for.
             yield from node.recovery()
             due_s, paused_s = due_s + node.paused_s - paused_s, node.paused_s
             if due_s > clock.now + _ROUNDING_S:
-                yield clock.until(due_s, COMPUTATION)
+                yield clock.until(node.signal, due_s, COMPUTATION)
         if job.result is None:
             self._run_outstanding()
         release = job.each_gradient or job.final

@@ -45,7 +45,9 @@ class Inbox:
             if self._own is None or name not in self._own.values:
                 raise AlgorithmError(f"mix({name!r}) needs the client's own value: broadcast it first, or pass own=")
             own = self._own.values[name]
-        values = [message[name] for message in self.messages.values()]
+        values = []
+        for message in self.messages.values():
+            values.append(message.values[name] if name in message.values else message[name])  # The latter explains.
         values.append(own)
         if (
             type(own) is np.ndarray

@@ -24,6 +24,11 @@ _NOT_GATHERING = -1
 class Mailbox:
     """Belongs to one life of a node: a crash replaces it."""
 
+    __slots__ = (  # noqa: RUF023
+        "_node", "_clock", "_log", "closed_stamp", "_unread", "_newest", "_awaited_stamp", "_awaited", "_receiving",
+        "_where", "_waking", "_deadline_s", "_alarm_s",
+    )  # fmt: skip
+
     def __init__(self, node: "Node") -> None:
         self._node, self._clock, self._log = node, node.clock, node.simulation.log
         self.closed_stamp = -1  # Messages up to this stamp are late.
@@ -64,7 +69,7 @@ class Mailbox:
 
     def _waiting(self, deadline_s: float) -> Signal:
         """An event for `wake` or the deadline. One alarm serves many waits, so unmet deadlines do not pile up."""
-        self._waking, self._deadline_s = Signal(self._clock), deadline_s
+        self._waking, self._deadline_s = self._node.signal, deadline_s
         if deadline_s < self._alarm_s:
             self._set_alarm()
         return self._waking
@@ -88,13 +93,13 @@ class Mailbox:
         """Wait for this exchange's messages: with no `patience_s`, for the node's own or until its slot ends."""
         node, setup, start_s = self._node, self._node.setup, self._clock.now
         if patience_s is None and node.slot_s is not None:
-            yield self._clock.until(max(start_s, node.round * node.slot_s))
+            yield self._clock.until(node.signal, max(start_s, node.round * node.slot_s))
         else:
-            self._awaited = set(node.neighbourhood.senders)
+            awaited = self._awaited = set(node.neighbourhood.senders)
             for message in self._unread:
                 if message.stamp == stamp:
-                    self._awaited.discard(message.src)
-            if self._awaited:
+                    awaited.discard(message.src)
+            if awaited:
                 self._awaited_stamp = stamp
                 yield self._waiting(start_s + (setup.patience_s if patience_s is None else patience_s))
                 self._awaited_stamp = _NOT_GATHERING
@@ -106,15 +111,17 @@ class Mailbox:
     def _inbox(self, stamp: int, start_s: float, reuse: bool, max_age: float) -> Inbox:
         node, fresh = self._node, self._unread
         fresh.sort(key=_SENDER)
-        messages = {message.src: message for message in fresh if message.stamp == stamp}
-        self._unread = []
+        messages, self._unread = {}, []
+        for message in fresh:
+            if message.stamp == stamp:
+                messages[message.src] = message
         if len(messages) < len(fresh):
             self._unread = [message for message in fresh if message.stamp > stamp]
             fresh = sorted((message for message in fresh if message.stamp <= stamp), key=_SENDER_AND_STAMP)
             self._remember(fresh)
         newest = self._newest[stamp % EXCHANGES_PER_ROUND]
         newest.update(messages)
-        senders, weights, _, _ = node.neighbourhood
+        senders, weights = node.neighbourhood.senders, node.neighbourhood.weights
         missing: list[int] = []
         if list(messages) != senders:
             missing = [src for src in senders if src not in messages]

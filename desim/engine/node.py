@@ -33,8 +33,8 @@ class Node:
         "simulation", "clock", "setup", "id", "is_server", "records", "sampler", "next_compute_s", "slot_s", "model",
         "slowdowns", "down", "paused_s", "finished", "round", "counts_rounds", "mailbox", "codec", "last_sent",
         "program", "actions", "broadcasts", "sending_exchange", "gathers", "graph", "neighbourhood", "_body", "_probe",
-        "_max_actions", "_client", "_process", "_back", "_down_since_s", "_slot_start_s", "_reported_s",
-        "_resume_round", "_out_of_rounds", "_fixed_graph", "has_request",
+        "_max_actions", "_client", "_process", "_down_since_s", "_slot_start_s", "_reported_s",
+        "_resume_round", "_out_of_rounds", "_fixed_graph", "has_request", "signal", "_awaits_return",
     )  # fmt: skip
 
     def __init__(
@@ -62,7 +62,7 @@ class Node:
         self._max_actions = MAX_ACTIONS_PER_ROUND + _ACTIONS_PER_CLIENT * setup.network.clients
         self._client = Client(self)
         self._process: Program | None = None
-        self._back: Signal | None = None
+        self._awaits_return = False
         self._down_since_s = self._slot_start_s = 0.0
         self._reported_s: float | None = None
         self._resume_round = 1
@@ -75,6 +75,7 @@ class Node:
         if setup.algorithm.compression is not None:
             rng = stream(setup.seed, "compression", self.id)
             self.codec = Codec(setup.algorithm.compression, setup.objective.initial_model, rng)
+        self.signal = Signal(self.clock)  # A new one, since an earlier life's may still be due.
         self._process = self._live()
         self.clock.process(self._process)
 
@@ -101,7 +102,7 @@ class Node:
                 self.has_request = False
                 self.count_action()
                 if clock.now < self._slot_start_s:
-                    yield clock.until(self._slot_start_s)
+                    yield clock.until(self.signal, self._slot_start_s)
                     yield from self.recovery()
                 answer = yield from request.steps
         except Exception as error:
@@ -133,13 +134,13 @@ class Node:
             raise AlgorithmError(f"it loops without ending its round: over {self._max_actions:,} requests and sends")
 
     def sleep(self, duration_s: float) -> Program:
-        yield self.clock.until(self.clock.now + duration_s)
+        yield self.clock.until(self.signal, self.clock.now + duration_s)
         yield from self.recovery()
 
     def recovery(self) -> Program:
         while self.down:
-            self._back = Signal(self.clock)
-            yield self._back
+            self._awaits_return = True
+            yield self.signal
 
     def begin_round(self, round: int) -> None:
         self.commit_report()
@@ -214,9 +215,9 @@ class Node:
         self._resume_round = max(self._resume_round, self.simulation.round_to_rejoin(self))
         if self._process is None:
             self.start()
-        elif self._back is not None:
-            self.clock.fire(self._back)
-            self._back = None
+        elif self._awaits_return:
+            self.clock.fire(self.signal)
+            self._awaits_return = False
 
     def _stop(self) -> None:
         """Forget everything volatile. The round that was under way is given up, so none is ever run twice."""
@@ -225,8 +226,8 @@ class Node:
             self._resume_round = max(self._resume_round, self.round + 1)
         if self._process is not None and not self._process.gi_running:  # type: ignore[attr-defined]
             self._process.close()  # SimPy then finds it exhausted, and ends the process.
-        self._process = self.program = self._back = None
-        self.mailbox, self.counts_rounds = Mailbox(self), False
+        self._process = self.program = None
+        self.mailbox, self.counts_rounds, self._awaits_return = Mailbox(self), False, False
 
     def retire(self) -> None:
         if not self.finished:

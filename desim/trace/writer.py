@@ -5,6 +5,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ class RunWriter:
     def __init__(self, folder: Path, *, overwrite: bool = False) -> None:
         self.folder = folder
         self._parts: Counter[str] = Counter()
+        self._background = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
         check_vacant(folder, overwrite=overwrite)
         folder.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(folder / _LOCK, timeout=0)
@@ -68,14 +71,28 @@ class RunWriter:
         self.write_table("summary", SCHEMAS["summary"].empty_table())
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
+        self._settle()
         with whole_file(self.folder / MANIFEST) as path:
             path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False, allow_nan=False), encoding="utf-8")
 
     def write_table(self, name: str, table: pa.Table) -> None:
+        self._settle()
         with whole_file(self.folder / f"{name}.parquet") as path:
             pq.write_table(table, path)
 
     def append(self, name: str, table: pa.Table) -> None:
+        """The part is compressed while the run goes on. A failure is raised by the next write."""
+        self._settle()
+        self._pending = self._background.submit(self._write_part, name, table)
+
+    def _settle(self) -> None:
+        """Wait for the part under way, so that parts do not pile up and no summary comes before its events."""
+        if self._pending is not None:
+            error, self._pending = self._pending.exception(), None
+            if error is not None:
+                raise error
+
+    def _write_part(self, name: str, table: pa.Table) -> None:
         rising = [column for column in _RISING_COLUMNS if column in table.column_names]
         with whole_file(self.folder / name / f"part-{self._parts[name]:06d}.parquet") as path:
             # Without Arrow's own schema, dictionary columns read back as plain strings.
@@ -97,11 +114,13 @@ class RunWriter:
 
     def fill_empty_tables(self) -> None:
         """pandas cannot tell the columns of a folder with no parts."""
+        self._settle()
         for name in _STREAMED:
             if not self._parts[name]:
-                self.append(name, SCHEMAS[name].empty_table())
+                self._write_part(name, SCHEMAS[name].empty_table())
 
     def close(self) -> None:
+        self._background.shutdown()
         self._lock.release()
 
 
