@@ -33,7 +33,7 @@ class Layer(ABC):
 
 
 class Affine(Layer):
-    """A layer with a weight and perhaps a bias."""
+    """A layer with parameters."""
 
     @abstractmethod
     def summed(self, weights: Sequence[Array], saved: Any, upstream: Array) -> list[Array]:
@@ -80,7 +80,7 @@ class Dense(Affine):
 
 
 class Convolution(Affine):
-    """Two dimensions, a stride of one, and zero padding."""
+    """Two dimensions, a stride of one, and zero padding. Its bias is a layer of its own."""
 
     def __init__(self, padding: tuple[int, int]) -> None:
         self.padding = padding
@@ -96,8 +96,6 @@ class Convolution(Affine):
         shifted = _windows(x, (height, channels, wide, run), strides).copy()
         patches = _row_windows(shifted.reshape(height, channels * wide, run), tall)
         y = weights[0].transpose(0, 2, 1, 3).reshape(filters, -1) @ patches
-        if len(weights) > 1:
-            y += weights[1][:, None]
         return y.reshape(len(y), filters, -1, records), (x, patches)
 
     def backward(self, weights: Sequence[Array], saved: Any, upstream: Array) -> Array:
@@ -121,8 +119,7 @@ class Convolution(Affine):
         filters, channels, tall, wide = weights[0].shape
         rows = upstream.reshape(len(upstream), filters, -1)
         kernel = (saved[1] @ rows.transpose(0, 2, 1)).sum(axis=0).reshape(tall, channels, wide, filters)
-        bias = (rows @ np.ones(rows.shape[2], rows.dtype)).sum(axis=0)
-        return [kernel.transpose(3, 1, 0, 2), bias][: len(weights)]
+        return [kernel.transpose(3, 1, 0, 2)]
 
     def per_record(self, weights: Sequence[Array], saved: Any, upstream: Array, norm: int) -> PerRecord:
         filters, channels, tall, wide = weights[0].shape
@@ -136,13 +133,26 @@ class Convolution(Affine):
         spread = np.zeros((records, rows, width, filters), upstream.dtype)
         spread[:, :, :columns] = upstream.transpose(3, 0, 2, 1)
         outputs = spread.reshape(records, -1, filters)[:, :run]
-        parts = [(patches @ outputs).reshape(records, -1), np.ones(run, outputs.dtype) @ outputs][: len(weights)]
+        kernels = (patches @ outputs).reshape(records, -1)
+        return PerRecord(
+            _powers(kernels, norm),
+            lambda factors: [(factors @ kernels).reshape(-1, filters).T.reshape(weights[0].shape)],
+        )
 
-        def weighted_sum(factors: Array) -> list[Array]:
-            sums = [(factors @ part).reshape(-1, filters).T for part in parts]
-            return [total.reshape(weight.shape) for total, weight in zip(sums, weights, strict=True)]
 
-        return PerRecord(np.sum([_powers(part, norm) for part in parts], axis=0), weighted_sum)
+class ChannelBias(Affine):
+    def forward(self, weights: Sequence[Array], x: Array, training: bool) -> tuple[Array, Any]:
+        return x + weights[0][:, None, None], None
+
+    def backward(self, weights: Sequence[Array], saved: Any, upstream: Array) -> Array:
+        return upstream
+
+    def summed(self, weights: Sequence[Array], saved: Any, upstream: Array) -> list[Array]:
+        return [np.einsum("hcwr->c", upstream)]
+
+    def per_record(self, weights: Sequence[Array], saved: Any, upstream: Array, norm: int) -> PerRecord:
+        biases = np.einsum("hcwr->rc", upstream)
+        return PerRecord(_powers(biases, norm), lambda factors: [factors @ biases])
 
 
 class MaxPool(Layer):

@@ -1,8 +1,9 @@
 """Any torch module, trained through a flat vector."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,10 @@ class Backend(ABC):
     @abstractmethod
     def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
         """The mean loss, and each record's row of outputs."""
+
+    def each(self, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+        """Do independent pieces of work that use this backend. One that keeps no state may do several at once."""
+        return [work(piece) for piece in pieces]
 
 
 @contextmanager

@@ -134,17 +134,21 @@ class NeuralObjective(Objective):
 
     @np.errstate(all="ignore")  # A run that diverges says so itself.
     def _sums(self, compute: Callable[..., Array], models: Array, batches: Sequence[Batch], *options: Any) -> Array:
-        sums = np.zeros(models.shape, np.float32)
-        for total, model, batch in zip(sums, np.asarray(models, np.float32), batches, strict=True):
-            if len(batch.rows):
-                rows = self._partition.rows[batch.client][batch.rows]
-                noise_key = (batch.client, batch.draw)
-                total[:] = compute(model, self._features[rows], self._targets[rows], noise_key, *options)
+        sums, models = np.zeros(models.shape, np.float32), np.asarray(models, np.float32)
+
+        def fill(position: int) -> None:
+            batch = batches[position]
+            rows = self._partition.rows[batch.client][batch.rows]
+            noise_key = (batch.client, batch.draw)
+            sums[position] = compute(models[position], self._features[rows], self._targets[rows], noise_key, *options)
+
+        self.backend.each(fill, [position for position, batch in enumerate(batches) if len(batch.rows)])
         return sums
 
     def losses(self, models: Array, round: int) -> Array:
         groups = [(self._features[rows], self._targets[rows]) for rows in self._loss_groups]
-        return _measure(models, lambda model: np.mean([self.backend.scores(model, *group)[0] for group in groups]))
+        scores = self.backend.scores
+        return self._measure(models, lambda model: np.mean([scores(model, *group)[0] for group in groups]))
 
     def test_scores(self, models: Array) -> tuple[Array | None, Array | None]:
         features, targets = self._test
@@ -153,27 +157,23 @@ class NeuralObjective(Objective):
 
         def score(model: Array) -> tuple[float, float]:
             loss, outputs = self.backend.scores(model, features, targets)
-            if outputs.shape != (
-                len(targets),
-                self._classes,
-            ):  # Regression, or outputs that only the user's loss reads.
-                return loss, np.nan
+            if outputs.shape != (len(targets), self._classes):
+                return loss, np.nan  # Regression, or outputs that only the user's loss reads.
             return loss, np.mean(outputs.argmax(axis=1) == targets)
 
-        losses, accuracies = _measure(models, score).T
+        losses, accuracies = self._measure(models, score).T
         return losses, None if np.isnan(accuracies).all() else accuracies
+
+    @np.errstate(all="ignore")
+    def _measure(self, models: Array, score: Callable[[Array], Any]) -> Array:
+        """Equal models are scored once: after a server's broadcast, every client holds the same."""
+        models = np.asarray(models, np.float32)
+        distinct = {model.tobytes(): model for model in models}
+        scores = dict(zip(distinct, self.backend.each(score, list(distinct.values())), strict=True))
+        return np.array([scores[model.tobytes()] for model in models], np.float64)
 
     def class_counts(self) -> dict[str, Array]:
         return self._partition.class_counts()
 
     def facts(self, rounds: int) -> dict[str, Any]:
         return {**self._partition.facts(), "loss_records": self._loss_records}
-
-
-@np.errstate(all="ignore")
-def _measure(models: Array, score: Callable[[Array], Any]) -> Array:
-    """Equal models are scored once: after a server's broadcast, every client holds the same."""
-    models = np.asarray(models, np.float32)
-    distinct = {model.tobytes(): model for model in models}
-    scores = {key: score(model) for key, model in distinct.items()}
-    return np.array([scores[model.tobytes()] for model in models], np.float64)

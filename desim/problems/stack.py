@@ -1,6 +1,6 @@
 """A fast way to train a plain `nn.Sequential` of common layers on the CPU."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,15 @@ from desim.arrays import Array
 from desim.problems import layers
 from desim.problems.base import clip_factors
 from desim.problems.modules import Backend
+from desim.threads import spread
 
 # Records in one pass: few enough images that a layer's output stays in the processor's cache.
 _IMAGES_AT_ONCE = 32
 _VECTORS_AT_ONCE = 1024
 # Less likely classes count as this likely, or their gradients would be subnormal numbers, which are very slow.
 _LEAST_LOG_PROBABILITY = -40.0
+# Pooling commutes with these layers, and going before them leaves them a quarter of the work.
+_RISING = (layers.ChannelBias, layers.ReLU, layers.Tanh)
 
 
 def _translate(module: nn.Module, on_images: bool) -> layers.Layer | None:
@@ -65,11 +68,14 @@ def as_stack(module: nn.Module, record_shape: tuple[int, ...], classifies: bool)
         if layer is None:
             return None
         on_images = on_images and not isinstance(layer, layers.Flatten)
-        # Pooling commutes with a rising activation, and going first leaves that a quarter of the work.
-        early = (
-            isinstance(layer, layers.MaxPool) and bool(steps) and isinstance(steps[-1][0], layers.ReLU | layers.Tanh)
-        )
-        steps.insert(len(steps) - early, (layer, [tuple(parameter.shape) for parameter in part.parameters()]))
+        shapes = [tuple(parameter.shape) for parameter in part.parameters()]
+        if isinstance(layer, layers.Convolution) and len(shapes) > 1:
+            steps.append((layer, shapes[:1]))
+            layer, shapes = layers.ChannelBias(), shapes[1:]
+        position = len(steps)
+        while isinstance(layer, layers.MaxPool) and position and isinstance(steps[position - 1][0], _RISING):
+            position -= 1
+        steps.insert(position, (layer, shapes))
     return None if on_images else Stack(steps, len(record_shape) == 3, classifies)
 
 
@@ -122,6 +128,9 @@ class Stack(Backend):
         if not self._classifies:
             return float(np.mean((outputs[0] - targets) ** 2)), outputs.T
         return -float(_log_softmax(outputs)[targets, np.arange(len(targets))].mean()), outputs.T
+
+    def each(self, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+        return spread(work, pieces) if self._on_images else super().each(work, pieces)
 
     def _views(self, flat: Array) -> list[list[Array]]:
         return [[flat[place].reshape(shape) for place, shape in places] for places in self._places]

@@ -1,0 +1,47 @@
+"""Spreads independent pieces of NumPy work over cores. No result depends on how many there are."""
+
+import contextvars
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+Piece = TypeVar("Piece")
+
+_MOST_THREADS = 4  # More would mostly wait for the interpreter's lock.
+_helpers = ThreadPoolExecutor(_MOST_THREADS - 1, "desim")
+
+
+def _thread_count() -> int:
+    """Sweeps and batch systems state a process's share of the cores in OMP_NUM_THREADS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(_MOST_THREADS, cores, int(share) if share.isdecimal() else cores)
+
+
+def spread(work: Callable[[Piece], Any], pieces: Sequence[Piece]) -> list[Any]:
+    """`work(piece)` for each piece. The caller works too, so a helper that never starts, as after a fork, is no harm."""
+    results: list[Any] = [None] * len(pieces)
+    waiting = deque(enumerate(pieces))
+
+    def take_pieces() -> None:
+        while True:
+            try:
+                position, piece = waiting.popleft()
+            except IndexError:
+                return
+            results[position] = work(piece)
+
+    # NumPy keeps its error settings in the context.
+    helpers = range(min(_thread_count(), len(pieces)) - 1)
+    futures = [_helpers.submit(contextvars.copy_context().run, take_pieces) for _ in helpers]
+    try:
+        take_pieces()
+    finally:
+        waiting.clear()
+        started = [future for future in futures if not future.cancel()]
+        wait(started)
+    for future in started:
+        future.result()
+    return results
