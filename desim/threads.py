@@ -21,7 +21,7 @@ def _thread_count() -> int:
 
 
 def spread(work: Callable[[Piece], Any], pieces: Sequence[Piece]) -> list[Any]:
-    """`work(piece)` for each piece. The caller works too, so a helper that never starts, as after a fork, is no harm."""
+    """`work(piece)` for each piece. The caller works too, since after a fork a helper may never start."""
     results: list[Any] = [None] * len(pieces)
     waiting = deque(enumerate(pieces))
 

@@ -16,7 +16,7 @@ from desim.engine import jobs
 from desim.engine.algorithm import Program
 from desim.engine.elections import Election, Rule
 from desim.engine.evaluation import Diverged
-from desim.engine.message import EXCHANGES_PER_ROUND, Message
+from desim.engine.message import EXCHANGES_PER_ROUND, Message, is_frozen
 from desim.errors import AlgorithmError
 from desim.network.faults import Site
 from desim.privacy.release import Release
@@ -112,7 +112,9 @@ class Client:
 
     def report(self, x: Array) -> None:
         """Declare the model that ends this round. Without a loop over `rounds`, each report starts the next round."""
-        model = jobs.checked_model(self._node, x).astype(self._node.model.dtype)
+        model, dtype = jobs.checked_model(self._node, x), self._node.model.dtype
+        if model.dtype is not dtype or not is_frozen(model):
+            model = model.astype(dtype)
         if not math.isfinite(model.dot(model)):
             raise Diverged
         self._node.report(model)

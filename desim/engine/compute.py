@@ -12,14 +12,14 @@ from desim.engine.algorithm import Program
 from desim.engine.clock import COMPUTATION
 from desim.privacy.release import Release
 from desim.problems.base import clip_factors
+from desim.threads import spread
 from desim.trace.events import REASON
 
 if TYPE_CHECKING:
     from desim.engine.node import Node
     from desim.engine.simulation import Simulation
 
-# The size of one batch of models. Convex work is bound by memory, so it stays in the cache; torch gains from more.
-_CONVEX_BATCH_NUMBERS, _NEURAL_BATCH_NUMBERS = 2**15, 2**22
+_SHARED_NUMBERS = 2**17  # Above this, results are copied, or one kept row would hold a large batch in memory.
 _RAW, _PRIVATE = REASON["raw"], REASON["private"]
 _ROUNDING_S = 1e-12
 
@@ -48,8 +48,7 @@ class Computer:
         self._clock, self._log, self._ledger = simulation.clock, simulation.log, simulation.ledger
         self._objective = objective = simulation.setup.objective
         self._outstanding: list[Computation] = []
-        numbers = _CONVEX_BATCH_NUMBERS if objective.convex else _NEURAL_BATCH_NUMBERS
-        self._group = max(1, numbers // len(objective.initial_model))
+        self._group = max(1, objective.numbers_at_once // len(objective.initial_model))
         # Private computations are sized by this public figure, so neither their scale nor their time reveals a count.
         self.nominal_records = float(objective.records.mean())
         self.most_records = int(objective.records.max())
@@ -84,19 +83,26 @@ class Computer:
         kinds: defaultdict[tuple[Release | None, bool], list[Computation]] = defaultdict(list)
         for job in self._outstanding:
             kinds[job.each_gradient, job.step is None].append(job)
-        self._outstanding = []
+        groups = []
         for (_, gradient_only), jobs in kinds.items():
             if not gradient_only:
                 jobs.sort(key=lambda job: -job.steps)
-            for first in range(0, len(jobs), self._group):
-                group = jobs[first : first + self._group]
-                models = np.array([job.x for job in group], dtype=self._objective.initial_model.dtype)
-                results = self._gradients(group, models) if gradient_only else self._train(group, models)
-                for job, result in zip(group, results, strict=True):
-                    if job.final is not None:
-                        result = self._noised(job, job.final, result)
-                    # One kept row must not hold a large batch in memory.
-                    job.result = result if results.size <= _CONVEX_BATCH_NUMBERS else result.copy()
+            groups += [jobs[first : first + self._group] for first in range(0, len(jobs), self._group)]
+        jobs, self._outstanding = self._outstanding, []
+        # A client that crashed and came back can have two jobs, which must draw their records in order.
+        if len(groups) > 1 and self._objective.concurrent and len({job.node for job in jobs}) == len(jobs):
+            spread(self._run_group, groups)
+        else:
+            for group in groups:
+                self._run_group(group)
+
+    def _run_group(self, group: list[Computation]) -> None:
+        models = np.array([job.x for job in group], dtype=self._objective.initial_model.dtype)
+        results = self._gradients(group, models) if group[0].step is None else self._train(group, models)
+        for job, result in zip(group, results, strict=True):
+            if job.final is not None:
+                result = self._noised(job, job.final, result)
+            job.result = result if results.size <= _SHARED_NUMBERS else result.copy()
 
     def _gradients(self, jobs: list[Computation], models: Array) -> Array:
         release = jobs[0].each_gradient

@@ -55,7 +55,7 @@ class Inbox:
             and own.ndim == 1
             and len(own) < _STACKED_NUMBERS
         ):
-            return self._weights.dot(np.array(values))
+            return self._weights.dot(np.concatenate(values).reshape(len(values), len(own)))
         weights = self._weights.tolist()
         total = weights[0] * values[0]
         for weight, value in zip(weights[1:], values[1:], strict=True):

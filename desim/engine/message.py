@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from desim.arrays import Array
 from desim.errors import AlgorithmError
 
 EXCHANGES_PER_ROUND = 2**20
@@ -33,6 +34,11 @@ class Message:
 
     def __repr__(self) -> str:
         return f"Message(src={self.src}, round={self.round}, values={list(self.values)})"
+
+
+def is_frozen(array: Array) -> bool:
+    """Whether it is safe to keep without a copy, as a message's arrays are. A view can change through its base."""
+    return array.base is None and not array.flags.writeable
 
 
 def freeze(values: dict[str, Any]) -> int:

@@ -43,6 +43,8 @@ class Objective(ABC):
     changes: bool = False  # Whether losses depend on the round.
     ridge: float = 0.0  # Every loss includes ½·ridge·‖x‖², which touches no data.
     evaluation_flops: float = 0.0  # The rough cost of one model's loss and accuracy, which sets how often to measure.
+    numbers_at_once: int = 2**17  # The size of one batch of models, which should stay in the processor's cache.
+    concurrent: bool = False  # Whether it is safe, and pays, to compute gradients in several threads at once.
 
     @abstractmethod
     def gradients(self, models: Array, batches: Sequence[Batch]) -> Array:

@@ -20,6 +20,7 @@ from desim.problems.comparator import ACCEPTED_GAP, minimise
 from desim.problems.partition import Partition, check_data
 
 _CACHE_NUMBERS = 2**17  # Work is cut into pieces of about this many numbers, which stay in the processor's cache.
+_MINIBATCH_NUMBERS = 2**19  # Minibatches go in larger pieces, since threads take turns between NumPy's calls.
 _DOUBLE_PRECISION_NUMBERS = 25e6  # Larger single-precision data sets stay as they are.
 _COMPARATOR_FLOPS = 4e11
 
@@ -66,6 +67,8 @@ class LeastSquares(_Linear):
 
 class LinearObjective(Objective):
     """Scores are laid out models × outputs × records, so that sums over the few outputs run along whole rows."""
+
+    concurrent = True
 
     def __init__(self, problem: _Linear, outputs: int, sites: Sequence[str], seed: int) -> None:
         data = problem.data
@@ -121,7 +124,7 @@ class LinearObjective(Objective):
     def _padded(self, batches: Sequence[Batch]) -> Iterator[tuple[slice, Array, Array]]:
         """Groups of batches, as rows of the data set padded to one length, and a mask of the real ones."""
         longest = max(1, *(len(batch.rows) for batch in batches))
-        group = max(1, _CACHE_NUMBERS // (longest * self._width))
+        group = max(1, _MINIBATCH_NUMBERS // (longest * self._width))
         for first in range(0, len(batches), group):
             part = slice(first, first + group)
             sizes = np.array([len(batch.rows) for batch in batches[part]])

@@ -1,40 +1,19 @@
 """Any torch module, trained through a flat vector."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from desim.arrays import Array
+from desim.problems.backend import Backend, Records
 from desim.seeds import stream
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
-_RECORDS_AT_ONCE = 256
-_GRADIENT_ENTRIES_AT_ONCE = 2**24  # 64 MB of per-record gradients.
-
-
-class Backend(ABC):
-    """One network's arithmetic, for one model and at least one record. `noise_key` fixes dropout masks."""
-
-    @abstractmethod
-    def gradient_sum(self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...]) -> Array: ...
-
-    @abstractmethod
-    def clipped_sum(
-        self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...], clip: float, norm: int
-    ) -> Array: ...
-
-    @abstractmethod
-    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
-        """The mean loss, and each record's row of outputs."""
-
-    def each(self, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
-        """Do independent pieces of work that use this backend. One that keeps no state may do several at once."""
-        return [work(piece) for piece in pieces]
+RECORDS_AT_ONCE = 256
+GRADIENT_ENTRIES_AT_ONCE = 2**24  # 64 MB of per-record gradients.
 
 
 @contextmanager
@@ -68,34 +47,34 @@ class TorchBackend(Backend):
         self._sizes = [parameter.numel() for parameter in self._parameters.values()]
         self._vectorises: bool | None = None  # Found out at the first clipped batch.
 
-    def gradient_sum(self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...]) -> Array:
+    def gradient_sum(self, model: Array, batch: Records) -> Array:
+        features, targets, noise_key = batch
         self._load(model, training=True)
         total = torch.zeros(len(model), device=self._device)
         with seeded(self._device, self._seed, "dropout", *noise_key):
-            for x, y in self._chunks(features, targets, _RECORDS_AT_ONCE):
+            for x, y in self._chunks(features, targets, RECORDS_AT_ONCE):
                 total += self._gradient(x, y) * len(y)
         return total.cpu().numpy()
 
-    def clipped_sum(
-        self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...], clip: float, norm: int
-    ) -> Array:
+    def clipped_sum(self, model: Array, batch: Records, clip: float, norm: int) -> Array:
+        features, targets, noise_key = batch
         self._load(model, training=True)
         if self._vectorises is None:
             self._vectorises = self._can_vectorise(features, targets)
         per_record = self._vectorised if self._vectorises else self._looped
         total = torch.zeros(len(model), device=self._device)
-        at_once = min(_RECORDS_AT_ONCE, max(1, _GRADIENT_ENTRIES_AT_ONCE // len(model)))
+        at_once = min(RECORDS_AT_ONCE, max(1, GRADIENT_ENTRIES_AT_ONCE // len(model)))
         with seeded(self._device, self._seed, "dropout", *noise_key):
             for x, y in self._chunks(features, targets, at_once):
                 gradients = per_record(x, y)
-                total += (clip / torch.linalg.vector_norm(gradients, norm, dim=1).clamp(min=clip)) @ gradients
+                total += clip_factors(gradients, clip, norm) @ gradients
         return total.cpu().numpy()
 
     def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
         self._load(model, training=False)
         total, outputs = 0.0, []
         with torch.no_grad(), seeded(self._device, self._seed, "evaluation"):
-            for x, y in self._chunks(features, targets, _RECORDS_AT_ONCE):
+            for x, y in self._chunks(features, targets, RECORDS_AT_ONCE):
                 outputs.append(self._module(x))
                 total += float(self._mean_loss(outputs[-1], y)) * len(y)
         return total / len(targets), torch.cat(outputs).cpu().numpy()
@@ -140,6 +119,10 @@ class TorchBackend(Backend):
         except RuntimeError:
             return False
         return True
+
+
+def clip_factors(gradients: Tensor, clip: float, norm: int) -> Tensor:
+    return clip / torch.linalg.vector_norm(gradients, norm, dim=1).clamp(min=clip)
 
 
 def mean_loss(loss: Loss, outputs: Tensor, targets: Tensor, classifies: bool) -> Tensor:

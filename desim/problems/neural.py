@@ -13,11 +13,15 @@ from desim.data.dataset import Dataset
 from desim.data.splits import Split
 from desim.errors import SettingError
 from desim.problems.architectures import Architecture
+from desim.problems.backend import Backend, Records
 from desim.problems.base import Batch, Objective, Problem, checked_constraint
 from desim.problems.partition import Partition, check_data
 from desim.seeds import stream
+from desim.threads import spread
 
 _PROBE_RECORDS = 3
+_NUMBERS_AT_ONCE = 2**22
+_FEATURES_AT_ONCE = 2**24  # Full batches are gathered a few clients at a time, or they would copy the data set.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,6 +100,7 @@ class NeuralObjective(Objective):
         from torch.nn import functional
 
         from desim.problems import module_setup, modules
+        from desim.problems.batched_modules import BatchedTorchBackend
         from desim.problems.stack import as_stack
 
         data = problem.data
@@ -122,28 +127,33 @@ class NeuralObjective(Objective):
 
         device = module_setup.find_device(problem.device)
         stack = None if own_loss or device.type != "cpu" else as_stack(module, probe.shape[1:], bool(classes))
-        self.backend: modules.Backend = stack or modules.TorchBackend(module, loss, device, seed, bool(classes))
+        with_torch = modules.TorchBackend if device.type == "cpu" else BatchedTorchBackend
+        self.backend: Backend = stack or with_torch(module, loss, device, seed, bool(classes))
+        self.concurrent = self.backend.concurrent
+        self.numbers_at_once = 1 if self.concurrent else _NUMBERS_AT_ONCE  # Single clients share out evenly.
 
     def gradients(self, models: Array, batches: Sequence[Batch]) -> Array:
-        sums = self._sums(self.backend.gradient_sum, models, batches)
+        sums = self._sums(self.backend.gradient_sums, models, batches)
         sums /= np.array([[max(len(batch.rows), 1)] for batch in batches], np.float32)
         return sums
 
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
-        return self._sums(self.backend.clipped_sum, models, batches, clip, norm)
+        return self._sums(self.backend.clipped_sums, models, batches, clip, norm)
 
     @np.errstate(all="ignore")  # A run that diverges says so itself.
     def _sums(self, compute: Callable[..., Array], models: Array, batches: Sequence[Batch], *options: Any) -> Array:
         sums, models = np.zeros(models.shape, np.float32), np.asarray(models, np.float32)
-
-        def fill(position: int) -> None:
-            batch = batches[position]
-            rows = self._partition.rows[batch.client][batch.rows]
-            noise_key = (batch.client, batch.draw)
-            sums[position] = compute(models[position], self._features[rows], self._targets[rows], noise_key, *options)
-
-        self.backend.each(fill, [position for position, batch in enumerate(batches) if len(batch.rows)])
+        filled = [position for position, batch in enumerate(batches) if len(batch.rows)]
+        longest = max(1, *(len(batch.rows) for batch in batches))
+        at_once = max(1, _FEATURES_AT_ONCE // (longest * self._features[0].size))
+        for first in range(0, len(filled), at_once):
+            part = filled[first : first + at_once]
+            sums[part] = compute(models[part], [self._records(batches[position]) for position in part], *options)
         return sums
+
+    def _records(self, batch: Batch) -> Records:
+        rows = self._partition.rows[batch.client][batch.rows]
+        return Records(self._features[rows], self._targets[rows], (batch.client, batch.draw))
 
     def losses(self, models: Array, round: int) -> Array:
         groups = [(self._features[rows], self._targets[rows]) for rows in self._loss_groups]
@@ -169,7 +179,8 @@ class NeuralObjective(Objective):
         """Equal models are scored once: after a server's broadcast, every client holds the same."""
         models = np.asarray(models, np.float32)
         distinct = {model.tobytes(): model for model in models}
-        scores = dict(zip(distinct, self.backend.each(score, list(distinct.values())), strict=True))
+        found = spread(score, list(distinct.values())) if self.concurrent else map(score, distinct.values())
+        scores = dict(zip(distinct, found, strict=True))
         return np.array([scores[model.tobytes()] for model in models], np.float64)
 
     def class_counts(self) -> dict[str, Array]:

@@ -1,6 +1,6 @@
 """A fast way to train a plain `nn.Sequential` of common layers on the CPU."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,13 @@ from torch import nn
 
 from desim.arrays import Array
 from desim.problems import layers
+from desim.problems.backend import Backend, Records
 from desim.problems.base import clip_factors
-from desim.problems.modules import Backend
-from desim.threads import spread
 
 # Records in one pass: few enough images that a layer's output stays in the processor's cache.
 _IMAGES_AT_ONCE = 32
 _VECTORS_AT_ONCE = 1024
+_THREADED_PARAMETERS = 2**15  # A smaller dense network spends its time in Python, where threads take turns.
 # Less likely classes count as this likely, or their gradients would be subnormal numbers, which are very slow.
 _LEAST_LOG_PROBABILITY = -40.0
 # Pooling commutes with these layers, and going before them leaves them a quarter of the work.
@@ -94,8 +94,10 @@ class Stack(Backend):
             for shape in shapes:
                 start, end = end, end + int(np.prod(shape))
                 self._places[-1].append((slice(start, end), shape))
+        self.concurrent = on_images or end >= _THREADED_PARAMETERS
 
-    def gradient_sum(self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...]) -> Array:
+    def gradient_sum(self, model: Array, batch: Records) -> Array:
+        features, targets, _ = batch
         total = np.zeros_like(model)
         weights, sums = self._views(model), self._views(total)
         for start in range(0, len(targets), self._at_once):
@@ -104,9 +106,8 @@ class Stack(Backend):
                 _add(sums[position], layer.summed(weights[position], saved, upstream))
         return total
 
-    def clipped_sum(
-        self, model: Array, features: Array, targets: Array, noise_key: tuple[int, ...], clip: float, norm: int
-    ) -> Array:
+    def clipped_sum(self, model: Array, batch: Records, clip: float, norm: int) -> Array:
+        features, targets, _ = batch
         total = np.zeros_like(model)
         weights, sums = self._views(model), self._views(total)
         for start in range(0, len(targets), self._at_once):
@@ -128,9 +129,6 @@ class Stack(Backend):
         if not self._classifies:
             return float(np.mean((outputs[0] - targets) ** 2)), outputs.T
         return -float(_log_softmax(outputs)[targets, np.arange(len(targets))].mean()), outputs.T
-
-    def each(self, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
-        return spread(work, pieces) if self._on_images else super().each(work, pieces)
 
     def _views(self, flat: Array) -> list[list[Array]]:
         return [[flat[place].reshape(shape) for place, shape in places] for places in self._places]

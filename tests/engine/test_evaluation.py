@@ -50,3 +50,14 @@ def test_a_diverging_algorithm_is_reported_while_the_others_finish(step):
     run = ds.run(ds.Scenario(ds.Network(ds.ring(5), ds.Link(0.1)), ds.Quadratic(centres(5)), algorithms))
     assert run.summary.status.tolist() == ["diverged", "complete"] and run.status == "complete"
     assert run.summary.loss.isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("read_only_view", [False, True])
+def test_a_reported_model_does_not_change_afterwards(read_only_view):
+    def body(client):
+        x = np.ones(3)
+        yield client.sleep(1)
+        client.report(np.broadcast_to(x, 3) if read_only_view else x)
+        x += 1
+
+    assert (simulate(algorithm(body), rounds=1).models["a"] == 1).all()

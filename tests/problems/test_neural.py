@@ -3,66 +3,13 @@ import copy
 import numpy as np
 import pytest
 import torch
+from small_networks import MODULES, SITES, Branching, convolutional, dense, random_data, setting, strided
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import desim as ds
 from desim.errors import SettingError
-from desim.problems.base import Batch
 from desim.problems.stack import Stack
-
-SITES = ("a", "b", "c")
-IMAGE = (2, 13, 11)
-
-
-def random_data(shape=IMAGE, classes=4, records=240):
-    rng = np.random.default_rng(1)
-    features = rng.random((records, *shape), dtype=np.float32)
-    features[:, ..., :4] = 0  # A blank margin, as in MNIST, makes ties in pooling.
-    targets = rng.integers(classes, size=records) if classes else rng.normal(size=records)
-    names = tuple(map(str, range(classes))) if classes else None
-    return ds.Dataset("random", features, targets, features[:70], targets[:70], names)
-
-
-def convolutional():
-    return nn.Sequential(
-        *(nn.Conv2d(2, 3, (3, 2)), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(3, 5, (2, 3), padding=(1, 2), bias=False), nn.Tanh(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(45, 6, bias=False), nn.ReLU(), nn.Linear(6, 4)),
-    )
-
-
-def dense():
-    return nn.Sequential(nn.Flatten(), nn.Linear(286, 7), nn.Tanh(), nn.Linear(7, 4))
-
-
-def strided():
-    return nn.Sequential(nn.Conv2d(2, 4, 3, stride=2), nn.GroupNorm(2, 4), nn.Flatten(), nn.Linear(120, 4))
-
-
-class Branching(nn.Module):
-    """vmap cannot follow a branch on a value."""
-
-    def __init__(self):
-        super().__init__()
-        self.layer = nn.Linear(286, 4)
-
-    def forward(self, x):
-        return self.layer(x.flatten(1)) * (2 if x.min() >= 0 else 1)
-
-
-MODULES = [convolutional, dense, strided, Branching]
-
-
-def setting(make, data, **options):
-    """An objective, a different model for each client, and ragged batches with their records."""
-    objective = ds.Neural(make, data, ds.IID(), **options).build(SITES, 0)
-    rng = np.random.default_rng(2)
-    models = objective.initial_model + rng.normal(0, 0.1, (3, len(objective.initial_model))).astype(np.float32)
-    batches = [Batch(client, 1, rng.permutation(80)[:size], 0) for client, size in enumerate((70, 1, 9))]
-    owned = ds.IID().divide(data, SITES, 0)
-    rows = [owned[batch.client][batch.rows] for batch in batches]
-    return objective, models, batches, [(torch.tensor(data.features[r]), torch.tensor(data.targets[r])) for r in rows]
 
 
 def holding(make, model):
@@ -228,11 +175,3 @@ def test_what_cannot_work_is_refused_with_the_cause(model, options, cause):
 def test_a_cnn_on_flat_records_points_to_the_mlp():
     with pytest.raises(SettingError, match=r"ds\.mlp"):
         ds.Neural(ds.cnn(), random_data((9,))).build(SITES, 0)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_agrees_with_the_cpu():
-    cpu, models, batches, _ = setting(convolutional, random_data())
-    gpu = setting(convolutional, random_data(), device="cuda")[0]
-    np.testing.assert_allclose(gpu.gradients(models, batches), cpu.gradients(models, batches), atol=1e-4)
-    np.testing.assert_allclose(*(side.clipped_sums(models, batches, 1.0, 2) for side in (gpu, cpu)), atol=1e-3)

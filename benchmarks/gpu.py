@@ -1,0 +1,59 @@
+"""Time device="cuda" against the CPU on the same runs, and compare their models: python benchmarks/gpu.py"""
+
+import time
+from functools import partial
+
+import numpy as np
+import torch
+
+import desim as ds
+
+CLIENTS, BATCH, ROUNDS, COMPARED_ROUNDS = 20, 32, 20, 3
+SMALL, WIDE = ds.cnn(), ds.cnn((64, 128), hidden=(256,))
+WORK = {
+    "Small CNN, DGD": (SMALL, ds.DGD(step=0.05)),
+    "Small CNN, private": (SMALL, ds.PrivateDSGD(step=0.05, epsilon=8, batch_size=BATCH)),
+    "Wide CNN, DGD": (WIDE, ds.DGD(step=0.05)),
+    "Wide CNN, private": (WIDE, ds.PrivateDSGD(step=0.05, epsilon=8, batch_size=BATCH)),
+}
+
+
+def images() -> ds.Dataset:
+    rng = np.random.default_rng(0)
+    labels = rng.integers(10, size=CLIENTS * BATCH * 10)
+    pixels = 0.2 * rng.random((10, 1, 28, 28))[labels] + 0.8 * rng.random((len(labels), 1, 28, 28))
+    pixels = pixels.astype(np.float32)
+    return ds.Dataset("images", pixels, labels, pixels[:0], labels[:0], classes=tuple("0123456789"))
+
+
+def timed(problem: ds.Neural, algorithm: ds.Algorithm, rounds: int) -> tuple[float, np.ndarray]:
+    evaluation = ds.Evaluation(every=rounds, clients=1)
+    scenario = ds.Scenario(ds.Network(ds.ring(CLIENTS)), problem, {"it": algorithm}, rounds, evaluation=evaluation)
+    began = time.perf_counter()
+    run = ds.run(scenario)
+    return time.perf_counter() - began, np.array(run.models["it"])
+
+
+def measure(problem: ds.Neural, algorithm: ds.Algorithm) -> tuple[float, np.ndarray]:
+    """Batches a second, from a long run less a short one; and the short one's models. Each first run warms up."""
+    run = partial(timed, problem, algorithm)
+    short_s, long_s = (min(run(rounds)[0] for _ in range(2)) for rounds in (COMPARED_ROUNDS, COMPARED_ROUNDS + ROUNDS))
+    return CLIENTS * ROUNDS / (long_s - short_s), run(COMPARED_ROUNDS)[1]
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        raise SystemExit("torch finds no GPU")
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
+    print("| Work | Parameters | CPU (batches/s) | GPU (batches/s) | Ratio | Largest difference |")
+    print("|---|---|---|---|---|---|")
+    data = images()
+    for title, (model, algorithm) in WORK.items():
+        problems = (ds.Neural(model, data, batch_size=BATCH, device=device) for device in ("cpu", "cuda"))
+        (cpu, expected), (gpu, found) = (measure(problem, algorithm) for problem in problems)
+        rates = f"{cpu:,.0f} | {gpu:,.0f} | {gpu / cpu:.1f}×"
+        print(f"| {title} | {found.shape[1]:,} | {rates} | {np.abs(found - expected).max():.0e} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
