@@ -9,12 +9,15 @@ import torch
 import desim as ds
 
 CLIENTS, BATCH, ROUNDS, COMPARED_ROUNDS = 20, 32, 20, 3
-SMALL, WIDE = ds.cnn(), ds.cnn((64, 128), hidden=(256,))
+SMALL, MEDIUM, WIDE = ds.cnn(), ds.cnn((32, 64)), ds.cnn((64, 128), hidden=(256,))
+PLAIN, PRIVATE = ds.DGD(step=0.05), ds.PrivateDSGD(step=0.05, epsilon=8, batch_size=BATCH)
 WORK = {
-    "Small CNN, DGD": (SMALL, ds.DGD(step=0.05)),
-    "Small CNN, private": (SMALL, ds.PrivateDSGD(step=0.05, epsilon=8, batch_size=BATCH)),
-    "Wide CNN, DGD": (WIDE, ds.DGD(step=0.05)),
-    "Wide CNN, private": (WIDE, ds.PrivateDSGD(step=0.05, epsilon=8, batch_size=BATCH)),
+    "Small CNN, DGD": (SMALL, PLAIN),
+    "Small CNN, private": (SMALL, PRIVATE),
+    "Medium CNN, DGD": (MEDIUM, PLAIN),
+    "Medium CNN, private": (MEDIUM, PRIVATE),
+    "Wide CNN, DGD": (WIDE, PLAIN),
+    "Wide CNN, private": (WIDE, PRIVATE),
 }
 
 

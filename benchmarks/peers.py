@@ -34,17 +34,16 @@ class Row(NamedTuple):
     unit: str
     peer: Side
     ours: Side
-    repeats: int = 3
 
 
 ROWS = {
     "simpy": Row("DGD, 1,000 clients", "messages", Side("simpy", "textbook", 25), Side("desim", "messages", 25)),
-    "lean-simpy": Row("DGD, 1,000 clients", "messages", Side("simpy", "lean", 25), Side("desim", "messages", 25)),
+    "lean-simpy": Row("DGD, lean peer", "messages", Side("simpy", "lean", 25), Side("desim", "messages", 25)),
     "gossipy": Row("Gossip, softmax", "client-rounds", Side("gossipy", "gossip", 15), Side("desim", "gossip", 80)),
-    "flower": Row("FedAvg, softmax", "client-rounds", Side("flower", "fedavg", 10), Side("desim", "fedavg", 100), 1),
+    "flower": Row("FedAvg, softmax", "client-rounds", Side("flower", "fedavg", 10), Side("desim", "fedavg", 100)),
     "tvopt": Row("DGD, quadratic", "client-rounds", Side("tvopt", "dgd", 300), Side("desim", "quadratic", 300)),
-    "cnn": Row("DGD, CNN", "batches", Side("torch", "loop", 20), Side("desim", "cnn", 40), 2),
-    "lossy-cnn": Row("DGD, CNN, 20% loss", "batches", Side("torch", "loop", 20), Side("desim", "lossy_cnn", 30), 1),
+    "cnn": Row("DGD, CNN", "batches", Side("torch", "loop", 20), Side("desim", "cnn", 40)),
+    "lossy-cnn": Row("DGD, CNN, 20% loss", "batches", Side("torch", "loop", 20), Side("desim", "lossy_cnn", 30)),
 }
 
 
@@ -92,9 +91,11 @@ def rate(results: list[dict]) -> float:
 
 def compare(row: Row, options: argparse.Namespace) -> list[str]:
     """Print the row, and return the notes that go under the table."""
-    turns = [(run_side(row.peer, options), run_side(row.ours, options)) for _ in range(options.repeats or row.repeats)]
+    turns = [(run_side(row.peer, options), run_side(row.ours, options)) for _ in range(options.repeats)]
     theirs, ours = ([turn[side] for turn in turns] for side in (0, 1))
-    rates = f"{rate(theirs):,.0f} | {rate(ours):,.0f} | {rate(ours) / rate(theirs):.2f}×"
+    ratios = [rate([mine]) / rate([peers]) for peers, mine in turns]
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    rates = f"{rate(theirs):,.0f} | {rate(ours):,.0f} | {rate(ours) / rate(theirs):.2f}× | {spread}"
     print(f"| {row.title} | {row.peer.tool} | {row.unit}/s | {rates} |", flush=True)
     if row.peer.work == "textbook":
         bare = rate([run_side(Side("simpy", "bare", 100), options)])
@@ -113,13 +114,13 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
     parser.add_argument("--environment", type=Path, default=platformdirs.user_cache_path("desim") / "peers")
     parser.add_argument("--size", type=float, default=1.0, help="multiplies every side's rounds")
-    parser.add_argument("--repeats", type=int, help="turns for each side, of which the median is shown")
+    parser.add_argument("--repeats", type=int, default=5, help="turns for each side, of which the median is shown")
     parser.add_argument("--allow-network", action="store_true", help="run Flower also where it cannot be isolated")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"unknown row {unknown[0]!r}; choose from {', '.join(ROWS)}")
-    print("| Work | Peer | Unit | Peer's rate | desim's rate | Ratio |")
-    print("|---|---|---|---|---|---|")
+    print("| Work | Peer | Unit | Peer's rate | desim's rate | Ratio | Single turns |")
+    print("|---|---|---|---|---|---|---|")
     notes = []
     for name in options.rows or ROWS:
         if name == "flower" and not options.allow_network and not loopback_only():

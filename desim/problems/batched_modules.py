@@ -26,12 +26,15 @@ class BatchedTorchBackend(TorchBackend):
         by_size = defaultdict(list)
         for position, batch in enumerate(batches):
             by_size[len(batch.targets)].append(position)
-        sums = np.empty_like(models)
+        passes = []
         for size, positions in by_size.items():
             at_once = max(1, _RECORDS_AT_ONCE // size)
-            for first in range(0, len(positions), at_once):
-                part = positions[first : first + at_once]
-                sums[part] = self._equal_sums(models[part], [batches[position] for position in part])
+            passes += [positions[first : first + at_once] for first in range(0, len(positions), at_once)]
+        if len(passes) == 1:
+            return self._equal_sums(models, batches)
+        sums = np.empty_like(models)
+        for part in passes:
+            sums[part] = self._equal_sums(models[part], [batches[position] for position in part])
         return sums
 
     def _equal_sums(self, models: Array, batches: Sequence[Records]) -> Array:
@@ -39,7 +42,7 @@ class BatchedTorchBackend(TorchBackend):
             return super().gradient_sums(models, batches)
         features, targets, _ = zip(*batches, strict=True)
         means = self._across(*map(self._tensor, (models, np.stack(features), np.stack(targets))))
-        return means.cpu().numpy() * len(targets[0])
+        return (means * len(targets[0])).cpu().numpy()
 
     def clipped_sums(self, models: Array, batches: Sequence[Records], clip: float, norm: int) -> Array:
         """Each record goes as a batch of one, with its client's model."""

@@ -142,10 +142,13 @@ class NeuralObjective(Objective):
 
     @np.errstate(all="ignore")  # A run that diverges says so itself.
     def _sums(self, compute: Callable[..., Array], models: Array, batches: Sequence[Batch], *options: Any) -> Array:
-        sums, models = np.zeros(models.shape, np.float32), np.asarray(models, np.float32)
+        models = np.asarray(models, np.float32)
         filled = [position for position, batch in enumerate(batches) if len(batch.rows)]
         longest = max(1, *(len(batch.rows) for batch in batches))
         at_once = max(1, _FEATURES_AT_ONCE // (longest * self._features[0].size))
+        if len(filled) == len(batches) <= at_once:  # The usual case needs no copy of the models.
+            return compute(models, [self._records(batch) for batch in batches], *options)
+        sums = np.zeros_like(models)
         for first in range(0, len(filled), at_once):
             part = filled[first : first + at_once]
             sums[part] = compute(models[part], [self._records(batches[position]) for position in part], *options)
