@@ -39,6 +39,8 @@ def positive(name: str, value: Any, *, allow_inf: bool = False) -> float:
 
 
 def non_negative(name: str, value: Any, *, allow_inf: bool = False) -> float:
+    if type(value) in (float, int) and 0 <= value < math.inf:  # Every wait and step of a run comes through here.
+        return float(value)
     if _real(name, value, "a number") < 0:
         raise SettingError(f"{name} must not be negative, but is {value!r}")
     if math.isinf(value) and not allow_inf:

@@ -37,11 +37,12 @@ class FedAvg(Algorithm):
     def run(self, client: Client) -> Program:
         x, server = client.initial_model, client.clients
         invited = client.round == 1 and self._in_first_sample(client, client.id)
+        patience_s = 2 * self._deadline_s(client)
         for t in client.rounds():
             if invited:
                 trained = yield self.training(client, x, self.step(t))
                 client.send(server, x=trained, records=client.records)
-            merged = yield from follow(client, 2 * self._deadline_s(client))
+            merged = yield from follow(client, patience_s)
             invited = merged is not None
             x = merged if invited else x
             client.report(x)
@@ -56,7 +57,9 @@ class FedAvg(Algorithm):
             server.report(x)
 
     def _sample(self, node: Client, t: int) -> Sequence[int]:
-        if t == 1 or self.fraction == 1:
+        if self.fraction == 1:
+            return range(node.clients)
+        if t == 1:
             return [client for client in range(node.clients) if self._in_first_sample(node, client)]
         return sorted(node.shared_rng(t).choice(node.clients, self._sample_size(node), replace=False).tolist())
 

@@ -4,6 +4,7 @@ import math
 import struct
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,19 @@ REASON = {name: code for code, name in enumerate(REASONS)}
 _COMPUTE = KIND["compute"]
 
 # A packed row costs a third of a tuple's time and memory, and the garbage collector never sees it.
-_FIELDS = {
-    "time_s": "d", "kind": "b", "round": "i", "client": "i", "src": "i", "dst": "i", "message": "q", "bytes": "q",
-    "age": "i", "reason": "b", "origin": "i", "target": "i", "relay": "q", "value": "d",
-}  # fmt: skip
-pack = struct.Struct("=" + "".join(_FIELDS.values())).pack
-_ROW = np.dtype(list(_FIELDS.items()))
+# Its details are packed apart, since most rows share theirs.
+_HEAD = {"time_s": "d", "kind": "b", "round": "i", "client": "i", "src": "i", "dst": "i", "message": "q"}
+_DETAILS = {"bytes": "q", "age": "i", "reason": "b", "origin": "i", "target": "i", "relay": "q", "value": "d"}
+_details = struct.Struct("=" + "".join(_DETAILS.values()))
+pack_details, pack = _details.pack, struct.Struct(f"={''.join(_HEAD.values())}{_details.size}s").pack
+_ROW = np.dtype(list((_HEAD | _DETAILS).items()))
 PART_BYTES = 2**16 * _ROW.itemsize
 _RELEASE_COLUMNS = ("mechanism", "noise_multiplier", "sampling_rate", "clip", "privacy_unit", "releases")
+
+
+@lru_cache(maxsize=64)
+def _compute_details(reason: int, duration_s: float) -> bytes:
+    return pack_details(NULL, NULL, reason, NULL, NULL, NULL, duration_s)
 
 
 class EventLog:
@@ -55,15 +61,14 @@ class EventLog:
     ) -> None:
         """`value` is a slowdown's factor, and the duration of any other kind."""
         why = NULL if reason is None else REASON[reason]
-        self.rows.extend(
-            pack(time_s, KIND[kind], round, client, src, dst, NULL, NULL, age, why, origin, target, NULL, value)
-        )
+        details = pack_details(NULL, age, why, origin, target, NULL, value)
+        self.rows += pack(time_s, KIND[kind], round, client, src, dst, NULL, details)
         if len(self.rows) >= PART_BYTES:
             self.flush()
 
     def add_compute(self, time_s: float, round: int, client: int, reason: int, duration_s: float) -> None:
-        rows, no = self.rows, NULL
-        rows.extend(pack(time_s, _COMPUTE, round, client, no, no, no, no, no, reason, no, no, no, duration_s))
+        rows = self.rows
+        rows += pack(time_s, _COMPUTE, round, client, NULL, NULL, NULL, _compute_details(reason, duration_s))
         if len(rows) >= PART_BYTES:
             self.flush()
 
