@@ -1,5 +1,8 @@
 """Short messages for exceptions in the user's own code."""
 
+import inspect
+import re
+import sys
 import sysconfig
 import traceback
 from collections.abc import Generator, Iterator
@@ -8,10 +11,12 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from desim import checks
 from desim.errors import AlgorithmError, DesimError, FileError, SettingError
 
 _PACKAGE = Path(__file__).parent
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_UNKNOWN_ARGUMENT = re.compile(r"(\w+)(?:\.__init__)?\(\) got an unexpected keyword argument '(\w+)'$")
 
 
 def _is_users(filename: str) -> bool:
@@ -26,7 +31,7 @@ def describe(error: BaseException, suspended: Generator[Any, Any, Any] | None = 
     """The cause, and the innermost line of the user's on the way to it, or where their generator waits."""
     if isinstance(error, SyntaxError):
         return f"SyntaxError: {error.msg}\n  at {error.filename}, line {error.lineno}: {(error.text or '').strip()}"
-    cause = str(error) if isinstance(error, DesimError) else f"{type(error).__name__}: {error}"
+    cause = str(error) if isinstance(error, DesimError) else f"{type(error).__name__}: {error}{_advice(error)}"
     frames = [*_waiting_frames(suspended), *traceback.walk_tb(error.__traceback__)]
     places = traceback.StackSummary.extract(iter(frames))
     users = [place for place in places if _is_users(place.filename)]
@@ -34,6 +39,16 @@ def describe(error: BaseException, suspended: Generator[Any, Any, Any] | None = 
         return cause
     place = (users or places)[-1]
     return f"{cause}\n  at {place.filename}, line {place.lineno}: {place.line}"
+
+
+def _advice(error: BaseException) -> str:
+    """For a misspelt argument to one of desim's names, such as `latency` for `latency_s`."""
+    if found := _UNKNOWN_ARGUMENT.match(str(error)):
+        name, argument = found.groups()
+        for module in [module for title, module in list(sys.modules.items()) if title.startswith("desim.")]:
+            if getattr(callee := vars(module).get(name), "__module__", None) == module.__name__ and callable(callee):
+                return f". {checks.suggestion(argument, inspect.signature(callee).parameters)}"
+    return ""
 
 
 def _waiting_frames(generator: Any) -> list[tuple[FrameType, int]]:

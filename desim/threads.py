@@ -5,12 +5,18 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from typing import Any, TypeVar
 
 Piece = TypeVar("Piece")
 
 _MOST_THREADS = 4  # More would mostly wait for the interpreter's lock.
-_helpers = ThreadPoolExecutor(_MOST_THREADS - 1, "desim")
+
+
+@cache
+def _helpers(process_id: int) -> ThreadPoolExecutor:
+    """A pool for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(_MOST_THREADS - 1, "desim")
 
 
 def _thread_count() -> int:
@@ -21,7 +27,7 @@ def _thread_count() -> int:
 
 
 def spread(work: Callable[[Piece], Any], pieces: Sequence[Piece]) -> list[Any]:
-    """`work(piece)` for each piece. The caller works too, since after a fork a helper may never start."""
+    """`work(piece)` for each piece, in order. The caller takes pieces too."""
     results: list[Any] = [None] * len(pieces)
     waiting = deque(enumerate(pieces))
 
@@ -35,7 +41,7 @@ def spread(work: Callable[[Piece], Any], pieces: Sequence[Piece]) -> list[Any]:
 
     # NumPy keeps its error settings in the context.
     helpers = range(min(_thread_count(), len(pieces)) - 1)
-    futures = [_helpers.submit(contextvars.copy_context().run, take_pieces) for _ in helpers]
+    futures = [_helpers(os.getpid()).submit(contextvars.copy_context().run, take_pieces) for _ in helpers]
     try:
         take_pieces()
     finally:

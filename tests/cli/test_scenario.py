@@ -94,6 +94,8 @@ def test_bad_input_gets_a_short_message_and_leaves_nothing(desim_main, own, argu
         ("self.step(t) * g", "self.step(t) * gg", ["NameError", "algorithm 'mine'", "own.py, line 12"]),
         ("for t in client.rounds():", "for t in client.rounds()", ["SyntaxError", "own.py, line 8"]),
         ("ds.DGD(step=0.3)", "ds.DGD(stepp=0.3)", ["stepp", "own.py, line 18"]),
+        ("ds.Link(latency, ", "ds.Link(latency=latency, loss=", ["Did you mean 'latency_s'?", "own.py, line 17"]),
+        ("ds.Quadratic(centres)", "ds.Logistic(ds.digits(), batchsize=3)", ["Did you mean 'batch_size'?"]),
         ("ds.DGD(step=0.3)", "ds.DGD", ["the class DGD: call it"]),
         ("def scenario(", "def other(", ["must define a function `scenario`"]),
         ("return ds.Scenario", "ds.Scenario", ["must be a ds.Scenario, not NoneType"]),

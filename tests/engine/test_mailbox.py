@@ -1,5 +1,6 @@
 """Rounds, waiting and missing neighbours, against hand-worked cases."""
 
+import networkx as nx
 import numpy as np
 import pytest
 from support import algorithm, journeys, rows, simulate
@@ -122,3 +123,15 @@ def test_a_client_reaches_the_server_by_name():
 
     simulate(algorithm(body, serve=serve), rounds=1)
     assert senders == [0, 1, 2, 3, 4]
+
+
+def test_a_client_knows_who_can_send_to_it_and_whom_it_can_reach():
+    graph, seen = nx.DiGraph([(0, 1), (1, 2), (2, 0), (0, 2)]), {}
+
+    def body(client):
+        yield client.sleep(1)
+        seen[client.id] = client.in_neighbours, client.out_neighbours
+        client.report(client.initial_model)
+
+    simulate(algorithm(body), graph, rounds=1)
+    assert seen == {node: (tuple(sorted(graph.pred[node])), tuple(sorted(graph.succ[node]))) for node in graph}
