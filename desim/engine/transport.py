@@ -1,4 +1,4 @@
-"""Carries a message over one link: a send row, one event, and a deliver or drop row."""
+"""Carries a message over one link: a send row, an event, and a deliver or drop row."""
 
 import math
 from collections.abc import Iterable
