@@ -48,7 +48,10 @@ class Mailbox:
 
     def asks_for(self, message: Message) -> bool:
         """A message of an earlier round is not late if a wait under way picks it, as for a hand-over."""
-        return self._receiving and self._where is not None and self._where(message)
+        try:
+            return self._receiving and self._where is not None and self._where(message)
+        except Exception:  # The values may still be compressed. A true fault shows again in the wait, which names it.
+            return False
 
     def put(self, message: Message) -> None:
         node = self._node

@@ -126,3 +126,24 @@ def test_results_before_a_failure_are_kept(tmp_path):
 def test_an_unknown_setting_gets_the_known_ones():
     with pytest.raises(ds.DesimError, match=r"Swarm has no setting 'merg'\. Did you mean 'merge'"):
         ds.Swarm(merg="mean")
+
+
+def picks_from_a_late_message(where, **attributes):
+    def body(client):
+        for t in client.rounds():
+            if t == 1:
+                client.broadcast(x=np.ones(3))
+            else:
+                client.report((yield client.receive(5, where=where))["x"])
+
+    return simulate(algorithm(body, **attributes), ds.ring(2), ds.Link(0.1), rounds=2)
+
+
+def test_a_faulty_filter_is_named_also_when_its_message_is_late():
+    with pytest.raises(ds.DesimError, match=r"algorithm 'a' failed at client \d in round 2: ZeroDivisionError"):
+        picks_from_a_late_message(lambda message: 1 / 0)
+
+
+def test_a_filter_may_read_the_values_of_a_late_compressed_message():
+    run = picks_from_a_late_message(lambda message: message["x"].sum() > 0, compression=ds.TopK(1.0))
+    assert (run.models["a"] == 1).all()
