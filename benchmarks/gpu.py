@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 import torch
+from sides import work
 
 import desim as ds
 
-CLIENTS, BATCH, ROUNDS, COMPARED_ROUNDS = 20, 32, 20, 3
+CLIENTS, BATCH, ROUNDS, COMPARED_ROUNDS = work.CNN_CLIENTS, work.BATCH, 20, 3
 SMALL, MEDIUM, WIDE = ds.cnn(), ds.cnn((32, 64)), ds.cnn((64, 128), hidden=(256,))
 PLAIN, PRIVATE = ds.DGD(step=0.05), ds.PrivateDSGD(step=0.05, epsilon=8, batch_size=BATCH)
 WORK = {
@@ -22,10 +23,8 @@ WORK = {
 
 
 def images() -> ds.Dataset:
-    rng = np.random.default_rng(0)
-    labels = rng.integers(10, size=CLIENTS * BATCH * 10)
-    pixels = 0.2 * rng.random((10, 1, 28, 28))[labels] + 0.8 * rng.random((len(labels), 1, 28, 28))
-    pixels = pixels.astype(np.float32)
+    pixels, labels = work.images(10 * CLIENTS)  # Ten batches a client.
+    pixels = pixels.reshape(-1, 1, 28, 28)
     return ds.Dataset("images", pixels, labels, pixels[:0], labels[:0], classes=tuple("0123456789"))
 
 

@@ -14,6 +14,7 @@ from desim.arrays import Array
 from desim.constraints.base import Constraint
 from desim.engine import jobs
 from desim.engine.algorithm import Program
+from desim.engine.compute import Computation
 from desim.engine.elections import Election, Rule
 from desim.engine.evaluation import Diverged
 from desim.engine.message import EXCHANGES_PER_ROUND, Message, is_frozen
@@ -186,7 +187,7 @@ class Client:
 
     def gradient(self, x: Array, *, batch_size: int | None = None) -> Request:
         """Gives the mean gradient of this client's loss over a minibatch, by default of the problem's size."""
-        return Request(self._node, self._computer.perform(jobs.raw(self._node, x, batch_size)))
+        return self._compute(jobs.raw(self._node, x, batch_size))
 
     def private_gradient(
         self,
@@ -203,14 +204,11 @@ class Client:
         Give the `noise_multiplier`, or the total `epsilon` that one such gradient a round may spend. It uses all of the
         client's records or, with `batch_size`, a Poisson sample of that expected size.
         """
-        return Request(
-            self._node,
-            self._computer.perform(jobs.private(self._node, x, clip, epsilon, noise_multiplier, batch_size, mechanism)),
-        )
+        return self._compute(jobs.private(self._node, x, clip, epsilon, noise_multiplier, batch_size, mechanism))
 
     def train(self, x: Array, step: float, *, epochs: float = 1, batches: int | None = None) -> Request:
         """Gives the model after local gradient descent from `x`, for `epochs` or else for `batches` minibatches."""
-        return Request(self._node, self._computer.perform(jobs.training(self._node, x, step, epochs, batches)))
+        return self._compute(jobs.training(self._node, x, step, epochs, batches))
 
     def private_train(
         self,
@@ -224,12 +222,7 @@ class Client:
     ) -> Request:
         """Like `train`, with Gaussian noise. Clipping each "example" (DP-SGD) protects a record; clipping the
         "difference" from `x`, or the "model", protects the client."""
-        return Request(
-            self._node,
-            self._computer.perform(
-                jobs.private_training(self._node, x, step, epochs, noise_multiplier, clip, clipping)
-            ),
-        )
+        return self._compute(jobs.private_training(self._node, x, step, epochs, noise_multiplier, clip, clipping))
 
     def training_time_s(self, *, epochs: float = 1, batches: int | None = None) -> float:
         """How long `train` takes the slowest client, but for stragglers and a 1% tail: an allowance for deadlines."""
@@ -252,6 +245,9 @@ class Client:
         """Catch up: go straight to a later round. An earlier one changes nothing."""
         if min(round, self.last_round) > self.round:
             self._node.begin_round(min(round, self.last_round))
+
+    def _compute(self, job: Computation) -> Request:
+        return Request(self._node, self._computer.perform(job))
 
     def _numbers(self, given: Any) -> list[int]:
         if type(given) is int:

@@ -64,21 +64,13 @@ class BatchedTorchBackend(TorchBackend):
                 sums[client] += own.sum(dim=0)
         return sums.cpu().numpy()
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.tensor(array, device=self._device)
-
     def _across(self, models: Tensor, x: Tensor, y: Tensor) -> Tensor:
         """Row k is the mean gradient at models[k] over the records x[k]."""
-
-        def loss(parameters: dict[str, Tensor], features: Tensor, targets: Tensor) -> Tensor:
-            return self._mean_loss(torch.func.functional_call(self._module, parameters, (features,)), targets)
-
         named = zip(self._parameters.items(), models.split(self._sizes, dim=1), strict=True)
         parameters = {name: part.reshape(len(models), *parameter.shape) for (name, parameter), part in named}
         self._module.train()
         with seeded(self._device, self._seed, "probe"):  # For cuDNN's settings: nothing here draws a number.
-            parts = torch.func.vmap(torch.func.grad(loss), randomness="error")(parameters, x, y)
-        return torch.cat([part.reshape(len(models), -1) for part in parts.values()], dim=1)
+            return self._mapped(parameters, x, y, shared=False, randomness="error")
 
     def _can_batch(self, model: Array, batch: Records) -> bool:
         if self._batches_clients is None:

@@ -12,7 +12,7 @@ from desim.seeds import stream
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
-RECORDS_AT_ONCE = 256
+_RECORDS_AT_ONCE = 256
 GRADIENT_ENTRIES_AT_ONCE = 2**24  # 64 MB of per-record gradients.
 
 
@@ -52,7 +52,7 @@ class TorchBackend(Backend):
         self._load(model, training=True)
         total = torch.zeros(len(model), device=self._device)
         with seeded(self._device, self._seed, "dropout", *noise_key):
-            for x, y in self._chunks(features, targets, RECORDS_AT_ONCE):
+            for x, y in self._chunks(features, targets, _RECORDS_AT_ONCE):
                 total += self._gradient(x, y) * len(y)
         return total.cpu().numpy()
 
@@ -63,7 +63,7 @@ class TorchBackend(Backend):
             self._vectorises = self._can_vectorise(features, targets)
         per_record = self._vectorised if self._vectorises else self._looped
         total = torch.zeros(len(model), device=self._device)
-        at_once = min(RECORDS_AT_ONCE, max(1, GRADIENT_ENTRIES_AT_ONCE // len(model)))
+        at_once = min(_RECORDS_AT_ONCE, max(1, GRADIENT_ENTRIES_AT_ONCE // len(model)))
         with seeded(self._device, self._seed, "dropout", *noise_key):
             for x, y in self._chunks(features, targets, at_once):
                 gradients = per_record(x, y)
@@ -74,22 +74,25 @@ class TorchBackend(Backend):
         self._load(model, training=False)
         total, outputs = 0.0, []
         with torch.no_grad(), seeded(self._device, self._seed, "evaluation"):
-            for x, y in self._chunks(features, targets, RECORDS_AT_ONCE):
+            for x, y in self._chunks(features, targets, _RECORDS_AT_ONCE):
                 outputs.append(self._module(x))
                 total += float(self._mean_loss(outputs[-1], y)) * len(y)
         return total / len(targets), torch.cat(outputs).cpu().numpy()
 
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.tensor(array, device=self._device)
+
     def _load(self, model: Array, training: bool) -> None:
         self._module.train(training)
         with torch.no_grad():
-            parts = torch.tensor(model, device=self._device).split(self._sizes)
+            parts = self._tensor(model).split(self._sizes)
             for parameter, part in zip(self._parameters.values(), parts, strict=True):
                 parameter.copy_(part.view_as(parameter))
 
     def _chunks(self, features: Array, targets: Array, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         for start in range(0, len(targets), size):
             rows = slice(start, start + size)
-            yield torch.tensor(features[rows], device=self._device), torch.tensor(targets[rows], device=self._device)
+            yield self._tensor(features[rows]), self._tensor(targets[rows])
 
     def _mean_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return mean_loss(self._loss, outputs, targets, self._classifies)
@@ -104,12 +107,17 @@ class TorchBackend(Backend):
         return torch.stack([self._gradient(x[row : row + 1], y[row : row + 1]) for row in range(len(y))])
 
     def _vectorised(self, x: Tensor, y: Tensor) -> Tensor:
-        def record_loss(parameters: dict[str, Tensor], record: Tensor, target: Tensor) -> Tensor:
-            return self._mean_loss(torch.func.functional_call(self._module, parameters, (record[None],)), target[None])
-
         detached = {name: parameter.detach() for name, parameter in self._parameters.items()}
-        parts = torch.func.vmap(torch.func.grad(record_loss), (None, 0, 0), randomness="different")(detached, x, y)
-        return torch.cat([part.reshape(len(y), -1) for part in parts.values()], dim=1)
+        return self._mapped(detached, x[:, None], y[:, None], shared=True, randomness="different")
+
+    def _mapped(self, parameters: dict[str, Tensor], x: Tensor, y: Tensor, *, shared: bool, randomness: str) -> Tensor:
+        """Row k is the mean gradient over the records x[k], at `shared` parameters or else at the kth of each."""
+
+        def loss(own: dict[str, Tensor], features: Tensor, targets: Tensor) -> Tensor:
+            return self._mean_loss(torch.func.functional_call(self._module, own, (features,)), targets)
+
+        mapped = torch.func.vmap(torch.func.grad(loss), (None if shared else 0, 0, 0), randomness=randomness)
+        return torch.cat([part.reshape(len(y), -1) for part in mapped(parameters, x, y).values()], dim=1)
 
     def _can_vectorise(self, features: Array, targets: Array) -> bool:
         """vmap refuses recurrent layers and branches on values, among others. A true fault shows again in the loop."""

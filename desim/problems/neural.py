@@ -179,12 +179,8 @@ class NeuralObjective(Objective):
 
     @np.errstate(all="ignore")
     def _measure(self, models: Array, score: Callable[[Array], Any]) -> Array:
-        """Equal models are scored once: after a server's broadcast, every client holds the same."""
-        models = np.asarray(models, np.float32)
-        distinct = {model.tobytes(): model for model in models}
-        found = spread(score, list(distinct.values())) if self.concurrent else map(score, distinct.values())
-        scores = dict(zip(distinct, found, strict=True))
-        return np.array([scores[model.tobytes()] for model in models], np.float64)
+        rows = list(np.asarray(models, np.float32))
+        return np.array(spread(score, rows) if self.concurrent else list(map(score, rows)), np.float64)
 
     def class_counts(self) -> dict[str, Array]:
         return self._partition.class_counts()
