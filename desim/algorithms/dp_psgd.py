@@ -4,6 +4,7 @@ from typing import Unpack
 
 from desim import checks
 from desim.algorithms.psgd import PSGD
+from desim.algorithms.unused import warn_of_unused
 from desim.arrays import Array
 from desim.engine.algorithm import Options, Step
 from desim.engine.client import Client, Request
@@ -27,6 +28,8 @@ class DPPSGD(PSGD):
         super().__init__(step, delta=delta, **options)
         self.round_epsilon = checks.optional(checks.positive, "round_epsilon", round_epsilon)
         self.clip = checks.positive("clip", clip)
+        if round_epsilon is None:
+            warn_of_unused(DPPSGD, missing="round_epsilon", clip=clip, delta=delta)
 
     def _gradient(self, client: Client, x: Array) -> Request:
         if self.round_epsilon is None:

@@ -6,6 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from desim import checks
+from desim.algorithms.unused import warn_of_unused
 from desim.arrays import Array
 from desim.engine.algorithm import Algorithm, Options, Program, Schedule, Step
 from desim.engine.client import Client
@@ -36,6 +37,8 @@ class DPDOPFO(Algorithm):
         super().__init__(delta=delta, **options)
         self.step = Schedule("step", step, checks.fraction)
         self.round_epsilon = checks.optional(checks.positive, "round_epsilon", round_epsilon)
+        if round_epsilon is None:
+            warn_of_unused(DPDOPFO, missing="round_epsilon", delta=delta)
         self.tracking = tracking
         self.projection_step = None if projection_step is None else Schedule("projection_step", projection_step)
         self.local_epochs = checks.optional(checks.positive, "local_epochs", local_epochs)

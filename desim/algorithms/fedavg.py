@@ -5,6 +5,7 @@ from typing import Unpack
 
 from desim import checks
 from desim.algorithms.leaders import LocalTraining, collect, follow, mean_by_records
+from desim.algorithms.unused import warn_of_unused
 from desim.engine.algorithm import Algorithm, Options, Program, Step
 from desim.engine.client import Client
 
@@ -33,6 +34,10 @@ class FedAvg(Algorithm):
         super().__init__(step, delta=delta, **options)
         self.fraction = checks.fraction("fraction", fraction)
         self.training = LocalTraining(local_epochs, noise_multiplier, clip, clipping, private)
+        if noise_multiplier is None:
+            warn_of_unused(
+                FedAvg, missing="noise_multiplier", clip=clip, clipping=clipping, private=private, delta=delta
+            )
 
     def run(self, client: Client) -> Program:
         x, server = client.initial_model, client.clients

@@ -6,6 +6,7 @@ import numpy as np
 
 from desim import checks
 from desim.algorithms.gradients import GradientSource
+from desim.algorithms.unused import warn_of_unused
 from desim.engine.algorithm import Algorithm, Options, Program, Schedule, Step
 from desim.engine.client import Client
 
@@ -33,6 +34,8 @@ class RobustDPDOPFO(Algorithm):
     ) -> None:
         super().__init__(delta=delta, **options)
         self.gradient = GradientSource(epsilon, clip, batch_size)
+        if epsilon is None:
+            warn_of_unused(RobustDPDOPFO, missing="epsilon", clip=clip, delta=delta)
         given = {"step": step, "momentum": momentum}
         self.schedules = {name: Schedule(name, s, checks.fraction) for name, s in given.items() if s is not None}
 

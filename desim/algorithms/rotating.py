@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Unpack
 
 from desim.algorithms.leaders import LocalTraining, PeerLed, collect, mean_by_records, relay_time_s
+from desim.algorithms.unused import warn_of_unused
 from desim.arrays import Array
 from desim.engine.algorithm import Options, Program, Step
 from desim.engine.client import Client
@@ -49,6 +50,10 @@ class RotatingDPFedAvg(PeerLed):
     ) -> None:
         super().__init__(step, election, copies, retries, delta=delta, **options)
         self.training = LocalTraining(local_epochs, noise_multiplier, clip, clipping, private)
+        if noise_multiplier is None:
+            warn_of_unused(
+                RotatingDPFedAvg, missing="noise_multiplier", clip=clip, clipping=clipping, private=private, delta=delta
+            )
         self._hand_over_retries = max(retries, _HAND_OVER_RETRIES)
 
     def run(self, client: Client) -> Program:

@@ -97,3 +97,21 @@ def test_lost_messages_earn_no_privacy_back():
 def test_bad_budgets_are_refused(settings):
     with pytest.raises(ValueError, match=f"{next(iter(settings))} must"):
         ds.RobustDPDOPFO(**settings)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "method, noise, settings",
+    [
+        (ds.FedAvg, "noise_multiplier", {"clip": 3, "private": "small_data"}),
+        (ds.RotatingDPFedAvg, "noise_multiplier", {"clipping": "model"}),
+        (ds.RobustDPDOPFO, "epsilon", {"clip": 1, "delta": 1e-6}),
+        (ds.DPPSGD, "round_epsilon", {"clip": 1}),
+        (ds.DPDOPFO, "round_epsilon", {"delta": 1e-6}),
+    ],
+)
+def test_privacy_settings_without_noise_are_warned_of(method, noise, settings):
+    method()
+    method(**settings, **{noise: 1.0})
+    with pytest.warns(ds.DesimWarning, match=f"without {noise}, {method.__name__} .* ignores {', '.join(settings)}$"):
+        method(**settings)
