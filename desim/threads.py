@@ -1,6 +1,7 @@
 """Spreads independent pieces of NumPy work over cores. No result depends on how many there are."""
 
 import contextvars
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -24,6 +25,12 @@ def _thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     share = os.environ.get("OMP_NUM_THREADS", "")
     return min(_MOST_THREADS, cores, int(share) if share.isdecimal() else cores)
+
+
+def dealt(items: list[Piece], most: int) -> list[list[Piece]]:
+    """Hands of at most `most` items, in order, that share out evenly. They are the same on any number of cores."""
+    hands = min(len(items), _MOST_THREADS * math.ceil(len(items) / (most * _MOST_THREADS)))
+    return [items[first::hands] for first in range(hands)]
 
 
 def spread(work: Callable[[Piece], Any], pieces: Sequence[Piece]) -> list[Any]:

@@ -39,6 +39,16 @@ def test_a_helpers_error_reaches_the_caller(use_threads):
         threads.spread(work, range(2))
 
 
+@pytest.mark.parametrize("most", [1, 2, 5])
+def test_dealing_gives_each_item_once_in_even_hands(most):
+    for count in range(1, 50):
+        hands = threads.dealt(list(range(count)), most)
+        sizes = [len(hand) for hand in hands]
+        assert sorted(item for hand in hands for item in hand) == list(range(count))
+        assert all(hand == sorted(hand) for hand in hands) and len(hands) >= min(count, 4)
+        assert max(1, max(sizes) - 1) <= min(sizes) and max(sizes) <= most
+
+
 def test_a_sweeps_share_of_the_cores_is_kept(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert set(threads.spread(lambda piece: threading.current_thread(), range(500))) == {threading.current_thread()}

@@ -48,7 +48,6 @@ class Computer:
         self._clock, self._log, self._ledger = simulation.clock, simulation.log, simulation.ledger
         self._objective = objective = simulation.setup.objective
         self._outstanding: list[Computation] = []
-        self._group = max(1, objective.numbers_at_once // len(objective.initial_model))
         # Private computations are sized by this public figure, so neither their scale nor their time reveals a count.
         self.nominal_records = float(objective.records.mean())
         self.most_records = int(objective.records.max())
@@ -87,7 +86,7 @@ class Computer:
         for (_, gradient_only), jobs in kinds.items():
             if not gradient_only:
                 jobs.sort(key=lambda job: -job.steps)
-            groups += [jobs[first : first + self._group] for first in range(0, len(jobs), self._group)]
+            groups += self._objective.grouped(jobs)
         jobs, self._outstanding = self._outstanding, []
         # A client that crashed and came back can have two jobs, which must draw their records in order.
         if len(groups) > 1 and self._objective.concurrent and len({job.node for job in jobs}) == len(jobs):

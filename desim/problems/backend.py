@@ -19,6 +19,7 @@ class Records(NamedTuple):
 
 class Backend(ABC):
     concurrent = False  # Whether it is safe, and pays, to work on several models in threads.
+    clients_at_once = 1  # How many of them a thread should then be given together.
 
     @abstractmethod
     def gradient_sum(self, model: Array, batch: Records) -> Array: ...

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from desim import checks
 from desim.arrays import Array
 from desim.constraints.base import Constraint, Unconstrained
+
+Job = TypeVar("Job")
 
 
 class Batch(NamedTuple):
@@ -57,6 +59,11 @@ class Objective(ABC):
     @abstractmethod
     def losses(self, models: Array, round: int) -> Array:
         """Each model's global training loss."""
+
+    def grouped(self, jobs: list[Job]) -> list[list[Job]]:
+        """Which of the clients' `jobs` are computed together. Each group keeps their order."""
+        size = max(1, self.numbers_at_once // len(self.initial_model))
+        return [jobs[first : first + size] for first in range(0, len(jobs), size)]
 
     def test_scores(self, models: Array) -> tuple[Array | None, Array | None]:
         """Each model's mean loss and accuracy on the test set. Either is None where it means nothing."""

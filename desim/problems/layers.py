@@ -1,9 +1,11 @@
 """The common layers in NumPy, forward and backward, arranged for small networks on a CPU.
 
-Records run along the last axis: images are height × channels × width × records, and the rest features × records.
+Clients run along the first axis of weights and values alike, and records along the last: between them, images are
+height × channels × width, and the rest are features.
 Every copy and comparison then covers long contiguous runs, and a convolution is one small matrix product per image row.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -21,7 +23,7 @@ class PerRecord(NamedTuple):
 
 
 class Layer(ABC):
-    """Holds no weights: `weights` are views into a flat model, in torch's order and shapes."""
+    """Holds no weights: `weights` are views into the clients' flat models, in torch's order and shapes."""
 
     @abstractmethod
     def forward(self, weights: Sequence[Array], x: Array, training: bool) -> tuple[Array, Any]:
@@ -40,7 +42,8 @@ class Affine(Layer):
         """Each parameter's gradient, summed over records."""
 
     @abstractmethod
-    def per_record(self, weights: Sequence[Array], saved: Any, upstream: Array, norm: int) -> PerRecord: ...
+    def per_record(self, weights: Sequence[Array], saved: Any, upstream: Array, norm: int) -> PerRecord:
+        """For a single client."""
 
 
 def _powers(array: Array, norm: int) -> Array:
@@ -53,29 +56,33 @@ def _windows(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> 
     return np.ndarray(shape, array.dtype, array, 0, strides)
 
 
+def _strides(array: Array) -> tuple[int, ...]:
+    """Those of a contiguous array. NumPy's own are arbitrary along an axis of length one."""
+    return tuple(math.prod(array.shape[axis + 1 :]) * array.itemsize for axis in range(array.ndim))
+
+
 def _row_windows(array: Array, rows: int) -> Array:
-    """From height × m × n, each run of `rows` rows as one (rows · m) × n matrix, without a copy."""
-    height, m, n = array.shape
-    size = array.itemsize
-    return _windows(array, (height - rows + 1, rows * m, n), (m * n * size, n * size, size))
+    """From clients × height × m × n, each run of `rows` rows as one (rows · m) × n matrix, without a copy."""
+    clients, height, m, n = array.shape
+    return _windows(array, (clients, height - rows + 1, rows * m, n), _strides(array))
 
 
 class Dense(Affine):
     def forward(self, weights: Sequence[Array], x: Array, training: bool) -> tuple[Array, Any]:
         y = weights[0] @ x
         if len(weights) > 1:
-            y += weights[1][:, None]
+            y += weights[1][..., None]
         return y, x
 
     def backward(self, weights: Sequence[Array], saved: Any, upstream: Array) -> Array:
-        return weights[0].T @ upstream
+        return weights[0].swapaxes(1, 2) @ upstream
 
     def summed(self, weights: Sequence[Array], saved: Any, upstream: Array) -> list[Array]:
-        return [upstream @ saved.T, upstream.sum(axis=1)][: len(weights)]
+        return [upstream @ saved.swapaxes(1, 2), upstream.sum(axis=2)][: len(weights)]
 
     def per_record(self, weights: Sequence[Array], saved: Any, upstream: Array, norm: int) -> PerRecord:
         # A record's gradient is an outer product, whose norm is the product of two norms: it is never formed.
-        powers = _powers(upstream.T, norm) * (_powers(saved.T, norm) + (len(weights) > 1))
+        powers = _powers(upstream[0].T, norm) * (_powers(saved[0].T, norm) + (len(weights) > 1))
         return PerRecord(powers, lambda factors: self.summed(weights, saved, upstream * factors))
 
 
@@ -86,52 +93,51 @@ class Convolution(Affine):
         self.padding = padding
 
     def forward(self, weights: Sequence[Array], x: Array, training: bool) -> tuple[Array, Any]:
-        filters, channels, tall, wide = weights[0].shape
+        clients, filters, channels, tall, wide = weights[0].shape
         top, left = self.padding
-        x = np.ascontiguousarray(np.pad(x, ((top, top), (0, 0), (left, left), (0, 0))) if top or left else x)
-        height, _, width, records = x.shape
-        run, size = (width - wide + 1) * records, x.itemsize
+        x = np.ascontiguousarray(np.pad(x, ((0, 0), (top, top), (0, 0), (left, left), (0, 0))) if top or left else x)
+        _, height, _, width, records = x.shape
+        run = (width - wide + 1) * records
         # Only the sideways shifts are copied. The downward ones are overlapping views of that copy.
-        strides = (channels * width * records * size, width * records * size, records * size, size)
-        shifted = _windows(x, (height, channels, wide, run), strides).copy()
-        patches = _row_windows(shifted.reshape(height, channels * wide, run), tall)
-        y = weights[0].transpose(0, 2, 1, 3).reshape(filters, -1) @ patches
-        return y.reshape(len(y), filters, -1, records), (x, patches)
+        shifted = _windows(x, (clients, height, channels, wide, run), _strides(x)).copy()
+        patches = _row_windows(shifted.reshape(clients, height, channels * wide, run), tall)
+        y = weights[0].swapaxes(2, 3).reshape(clients, 1, filters, -1) @ patches
+        return y.reshape(*y.shape[:3], -1, records), (x, patches)
 
     def backward(self, weights: Sequence[Array], saved: Any, upstream: Array) -> Array:
-        filters, channels, tall, wide = weights[0].shape
-        (height, _, width, records), (top, left) = saved[0].shape, self.padding
-        rows, _, columns, _ = upstream.shape
-        flipped = weights[0][:, :, ::-1].transpose(3, 1, 2, 0).reshape(wide * channels, tall * filters)
-        stacked = upstream.reshape(rows * filters, -1)
-        shifted = np.empty((height, wide * channels, columns * records), upstream.dtype)
+        clients, filters, channels, tall, wide = weights[0].shape
+        (_, height, _, width, records), (top, left) = saved[0].shape, self.padding
+        _, rows, _, columns, _ = upstream.shape
+        flipped = weights[0][..., ::-1, :].transpose(0, 4, 2, 3, 1).reshape(clients, wide * channels, tall * filters)
+        stacked = upstream.reshape(clients, rows * filters, -1)
+        shifted = np.empty((clients, height, wide * channels, columns * records), upstream.dtype)
         for row in range(height):
             first, end = max(row - tall + 1, 0), min(row + 1, rows)  # The output rows that saw this input row.
-            taps = flipped[:, (first - row + tall - 1) * filters : (end - row + tall - 1) * filters]
-            np.matmul(taps, stacked[first * filters : end * filters], out=shifted[row])
-        parts = shifted.reshape(height, wide, channels, columns, records)
+            taps = flipped[..., (first - row + tall - 1) * filters : (end - row + tall - 1) * filters]
+            np.matmul(taps, stacked[:, first * filters : end * filters], out=shifted[:, row])
+        parts = shifted.reshape(clients, height, wide, channels, columns, records)
         result = np.zeros_like(saved[0])
         for shift in range(wide):
-            result[:, :, shift : shift + columns] += parts[:, shift]
-        return result[top : height - top, :, left : width - left]
+            result[..., shift : shift + columns, :] += parts[:, :, shift]
+        return result[:, top : height - top, :, left : width - left]
 
     def summed(self, weights: Sequence[Array], saved: Any, upstream: Array) -> list[Array]:
-        filters, channels, tall, wide = weights[0].shape
-        rows = upstream.reshape(len(upstream), filters, -1)
-        kernel = (saved[1] @ rows.transpose(0, 2, 1)).sum(axis=0).reshape(tall, channels, wide, filters)
-        return [kernel.transpose(3, 1, 0, 2)]
+        clients, filters, channels, tall, wide = weights[0].shape
+        rows = upstream.reshape(*upstream.shape[:3], -1)
+        kernel = (saved[1] @ rows.swapaxes(2, 3)).sum(axis=1).reshape(clients, tall, channels, wide, filters)
+        return [kernel.transpose(0, 4, 2, 1, 3)]
 
     def per_record(self, weights: Sequence[Array], saved: Any, upstream: Array, norm: int) -> PerRecord:
-        filters, channels, tall, wide = weights[0].shape
-        rows, _, columns, records = upstream.shape
+        _, filters, channels, tall, wide = weights[0].shape
+        _, rows, _, columns, records = upstream.shape
         # Records come first here. A row of outputs is as wide as the input, so a tap meets one contiguous run.
-        x = np.ascontiguousarray(saved[0].transpose(3, 1, 0, 2))
+        x = np.ascontiguousarray(saved[0][0].transpose(3, 1, 0, 2))
         height, width = x.shape[2:]
         run, size = (rows - 1) * width + columns, x.itemsize
         strides = (channels * height * width * size, height * width * size, width * size, size, size)
         patches = _windows(x, (records, channels, tall, wide, run), strides).copy().reshape(records, -1, run)
         spread = np.zeros((records, rows, width, filters), upstream.dtype)
-        spread[:, :, :columns] = upstream.transpose(3, 0, 2, 1)
+        spread[:, :, :columns] = upstream[0].transpose(3, 0, 2, 1)
         outputs = spread.reshape(records, -1, filters)[:, :run]
         kernels = (patches @ outputs).reshape(records, -1)
         return PerRecord(
@@ -142,16 +148,16 @@ class Convolution(Affine):
 
 class ChannelBias(Affine):
     def forward(self, weights: Sequence[Array], x: Array, training: bool) -> tuple[Array, Any]:
-        return x + weights[0][:, None, None], None
+        return x + weights[0][:, None, :, None, None], None
 
     def backward(self, weights: Sequence[Array], saved: Any, upstream: Array) -> Array:
         return upstream
 
     def summed(self, weights: Sequence[Array], saved: Any, upstream: Array) -> list[Array]:
-        return [np.einsum("hcwr->c", upstream)]
+        return [np.einsum("khcwr->kc", upstream)]
 
     def per_record(self, weights: Sequence[Array], saved: Any, upstream: Array, norm: int) -> PerRecord:
-        biases = np.einsum("hcwr->rc", upstream)
+        biases = np.einsum("hcwr->rc", upstream[0])
         return PerRecord(_powers(biases, norm), lambda factors: [factors @ biases])
 
 
@@ -159,20 +165,20 @@ class MaxPool(Layer):
     """Over 2 × 2 squares. As in torch, an odd last row or column is left out, and a tie has one winner."""
 
     def forward(self, weights: Sequence[Array], x: Array, training: bool) -> tuple[Array, Any]:
-        upper, lower = x[:-1:2], x[1::2]
+        upper, lower = x[:, :-1:2], x[:, 1::2]
         rows = np.maximum(upper, lower)
-        left, right = rows[:, :, :-1:2], rows[:, :, 1::2]
+        left, right = rows[..., :-1:2, :], rows[..., 1::2, :]
         return np.maximum(left, right), (x.shape, upper >= lower, left >= right) if training else None
 
     def backward(self, weights: Sequence[Array], saved: Any, upstream: Array) -> Array:
         shape, upper_won, left_won = saved
         rows = np.zeros(upper_won.shape, upstream.dtype)
         to_left = upstream * left_won
-        rows[:, :, :-1:2] = to_left
-        rows[:, :, 1::2] = upstream - to_left
+        rows[..., :-1:2, :] = to_left
+        rows[..., 1::2, :] = upstream - to_left
         result = np.empty(shape, upstream.dtype)
-        result[2 * len(rows) :] = 0
-        np.subtract(rows, np.multiply(rows, upper_won, out=result[:-1:2]), out=result[1::2])
+        result[:, 2 * rows.shape[1] :] = 0
+        np.subtract(rows, np.multiply(rows, upper_won, out=result[:, :-1:2]), out=result[:, 1::2])
         return result
 
 
@@ -197,8 +203,8 @@ class Flatten(Layer):
     """From images to features, in torch's order."""
 
     def forward(self, weights: Sequence[Array], x: Array, training: bool) -> tuple[Array, Any]:
-        return x.transpose(1, 0, 2, 3).reshape(-1, x.shape[-1]), x.shape
+        return x.swapaxes(1, 2).reshape(len(x), -1, x.shape[-1]), x.shape
 
     def backward(self, weights: Sequence[Array], saved: Any, upstream: Array) -> Array:
-        height, channels, width, records = saved
-        return np.ascontiguousarray(upstream.reshape(channels, height, width, records).transpose(1, 0, 2, 3))
+        clients, height, channels, width, records = saved
+        return np.ascontiguousarray(upstream.reshape(clients, channels, height, width, records).swapaxes(1, 2))

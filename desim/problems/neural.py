@@ -14,13 +14,12 @@ from desim.data.splits import Split
 from desim.errors import SettingError
 from desim.problems.architectures import Architecture
 from desim.problems.backend import Backend, Records
-from desim.problems.base import Batch, Objective, Problem, checked_constraint
+from desim.problems.base import Batch, Job, Objective, Problem, checked_constraint
 from desim.problems.partition import Partition, check_data
 from desim.seeds import stream
-from desim.threads import spread
+from desim.threads import dealt, spread
 
 _PROBE_RECORDS = 3
-_NUMBERS_AT_ONCE = 2**22
 _FEATURES_AT_ONCE = 2**24  # Full batches are gathered a few clients at a time, or they would copy the data set.
 
 
@@ -95,6 +94,7 @@ def _loss_groups(partition: Partition, limit: int | None, seed: int) -> list[Arr
 
 class NeuralObjective(Objective):
     convex = False
+    numbers_at_once = 2**22
 
     def __init__(self, problem: Neural, partition: Partition, seed: int) -> None:
         from torch.nn import functional
@@ -119,18 +119,21 @@ class NeuralObjective(Objective):
         module = module_setup.new_module(problem.model, probe, classes or 1, seed)
         module_setup.check_fit(module, loss, probe, probe_targets, classes, own_loss, seed)
         measured_records = self._loss_records + len(data.test_targets)
-        self.evaluation_flops = module_setup.forward_flops(module, probe, seed) * measured_records
+        flops = module_setup.forward_flops(module, probe, seed)
+        self.evaluation_flops = flops * measured_records
 
         layers = [parameter.detach().numpy().copy() for parameter in modules.trained_parameters(module).values()]
         self.constraint = checked_constraint(problem.constraint).fit(layers)
         self.initial_model = self.constraint.project(np.concatenate([layer.ravel() for layer in layers]))
 
         device = module_setup.find_device(problem.device)
-        stack = None if own_loss or device.type != "cpu" else as_stack(module, probe.shape[1:], bool(classes))
+        stack = None if own_loss or device.type != "cpu" else as_stack(module, probe.shape[1:], bool(classes), flops)
         with_torch = modules.TorchBackend if device.type == "cpu" else BatchedTorchBackend
         self.backend: Backend = stack or with_torch(module, loss, device, seed, bool(classes))
         self.concurrent = self.backend.concurrent
-        self.numbers_at_once = 1 if self.concurrent else _NUMBERS_AT_ONCE  # Single clients share out evenly.
+
+    def grouped(self, jobs: list[Job]) -> list[list[Job]]:
+        return dealt(jobs, self.backend.clients_at_once) if self.concurrent else super().grouped(jobs)
 
     def gradients(self, models: Array, batches: Sequence[Batch]) -> Array:
         sums = self._sums(self.backend.gradient_sums, models, batches)

@@ -1,6 +1,7 @@
 """A fast way to train a plain `nn.Sequential` of common layers on the CPU."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ from desim.problems.base import clip_factors
 # Records in one pass: few enough images that a layer's output stays in the processor's cache.
 _IMAGES_AT_ONCE = 32
 _VECTORS_AT_ONCE = 1024
+# Threads queue for the interpreter between NumPy's calls, so small networks go several to a call.
+_MOST_CLIENTS_AT_ONCE = 5
+_FLOPS_AT_ONCE = 4e6  # Of one record of each of them, forwards.
+_KEPT_BYTES = 30 * 2**20
 _THREADED_PARAMETERS = 2**15  # A smaller dense network spends its time in Python, where threads take turns.
 # Less likely classes count as this likely, or their gradients would be subnormal numbers, which are very slow.
 _LEAST_LOG_PROBABILITY = -40.0
@@ -52,7 +57,7 @@ def _is_plain(module: nn.Module) -> bool:
     return not hooked and len(set(used)) == len(used) and all(parameter.requires_grad for parameter in used)
 
 
-def as_stack(module: nn.Module, record_shape: tuple[int, ...], classifies: bool) -> "Stack | None":
+def as_stack(module: nn.Module, record_shape: tuple[int, ...], classifies: bool, record_flops: float) -> "Stack | None":
     """The same network as a Stack, or None if any part of it needs torch."""
     if type(module) is not nn.Sequential or not _is_plain(module):
         return None
@@ -76,13 +81,19 @@ def as_stack(module: nn.Module, record_shape: tuple[int, ...], classifies: bool)
         while isinstance(layer, layers.MaxPool) and position and isinstance(steps[position - 1][0], _RISING):
             position -= 1
         steps.insert(position, (layer, shapes))
-    return None if on_images else Stack(steps, len(record_shape) == 3, classifies)
+    return None if on_images else Stack(steps, len(record_shape) == 3, classifies, record_flops)
 
 
 class Stack(Backend):
     """Layers one after another, under cross-entropy or squared error."""
 
-    def __init__(self, steps: list[tuple[layers.Layer, list[tuple[int, ...]]]], on_images: bool, classifies: bool):
+    def __init__(
+        self,
+        steps: list[tuple[layers.Layer, list[tuple[int, ...]]]],
+        on_images: bool,
+        classifies: bool,
+        record_flops: float,
+    ):
         self._layers = [layer for layer, _ in steps]
         self._on_images, self._classifies = on_images, classifies
         self._at_once = _IMAGES_AT_ONCE if on_images else _VECTORS_AT_ONCE
@@ -95,26 +106,38 @@ class Stack(Backend):
                 start, end = end, end + int(np.prod(shape))
                 self._places[-1].append((slice(start, end), shape))
         self.concurrent = on_images or end >= _THREADED_PARAMETERS
+        self.clients_at_once = int(np.clip(_FLOPS_AT_ONCE // max(record_flops, 1), 1, _MOST_CLIENTS_AT_ONCE))
+        # Once glibc has freed a block this large, it keeps smaller ones for reuse, so a pass meets no page faults.
+        np.empty(_KEPT_BYTES, np.uint8)
 
     def gradient_sum(self, model: Array, batch: Records) -> Array:
-        features, targets, _ = batch
-        total = np.zeros_like(model)
-        weights, sums = self._views(model), self._views(total)
-        for start in range(0, len(targets), self._at_once):
-            rows = slice(start, start + self._at_once)
-            for position, layer, saved, upstream in self._backward(weights, features[rows], targets[rows]):
-                _add(sums[position], layer.summed(weights[position], saved, upstream))
-        return total
+        return self._pass(model[None], batch.features[None], batch.targets[None])[0]
+
+    def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array:
+        """Clients whose batches are equally large share a pass."""
+        by_size = defaultdict(list)
+        for position, batch in enumerate(batches):
+            by_size[len(batch.targets)].append(position)
+        totals = np.empty_like(models)
+        for positions in by_size.values():
+            for first in range(0, len(positions), self.clients_at_once):
+                part = positions[first : first + self.clients_at_once]
+                features = np.stack([batches[position].features for position in part])
+                targets = np.stack([batches[position].targets for position in part])
+                totals[part] = self._pass(models[part], features, targets)
+        return totals
 
     def clipped_sum(self, model: Array, batch: Records, clip: float, norm: int) -> Array:
         features, targets, _ = batch
         total = np.zeros_like(model)
-        weights, sums = self._views(model), self._views(total)
+        weights, sums = self._views(model[None]), self._views(total[None])
         for start in range(0, len(targets), self._at_once):
             rows = slice(start, start + self._at_once)
             gradients = {
                 position: layer.per_record(weights[position], saved, upstream, norm)
-                for position, layer, saved, upstream in self._backward(weights, features[rows], targets[rows])
+                for position, layer, saved, upstream in self._backward(
+                    weights, features[None, rows], targets[None, rows]
+                )
             }
             norms = np.sum([gradient.powers for gradient in gradients.values()], axis=0) ** (1 / norm)
             factors = clip_factors(norms, clip).astype(model.dtype)
@@ -123,18 +146,33 @@ class Stack(Backend):
         return total
 
     def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
-        weights = self._views(model)
+        weights = self._views(model[None])
         starts = range(0, len(targets), self._at_once)
-        outputs = np.hstack([self._forward(weights, features[at : at + self._at_once], False)[0] for at in starts])
+        outputs = np.hstack(
+            [self._forward(weights, features[None, at : at + self._at_once], False)[0][0] for at in starts]
+        )
         if not self._classifies:
             return float(np.mean((outputs[0] - targets) ** 2)), outputs.T
         return -float(_log_softmax(outputs)[targets, np.arange(len(targets))].mean()), outputs.T
 
+    def _pass(self, models: Array, features: Array, targets: Array) -> Array:
+        """Row k is the summed gradient at models[k] over the records features[k]."""
+        totals = np.zeros_like(models)
+        weights, sums = self._views(models), self._views(totals)
+        for start in range(0, targets.shape[1], self._at_once):
+            rows = slice(start, start + self._at_once)
+            for position, layer, saved, upstream in self._backward(weights, features[:, rows], targets[:, rows]):
+                _add(sums[position], layer.summed(weights[position], saved, upstream))
+        return totals
+
     def _views(self, flat: Array) -> list[list[Array]]:
-        return [[flat[place].reshape(shape) for place, shape in places] for places in self._places]
+        return [[flat[:, place].reshape(-1, *shape) for place, shape in places] for places in self._places]
 
     def _forward(self, weights: list[list[Array]], features: Array, training: bool) -> tuple[Array, list[Any]]:
-        x = features.transpose(2, 1, 3, 0) if self._on_images else features.reshape(len(features), -1).T
+        if self._on_images:
+            x = features.transpose(0, 3, 2, 4, 1)
+        else:
+            x = features.reshape(*features.shape[:2], -1).swapaxes(1, 2)
         history = []
         for layer, own in zip(self._layers, weights, strict=True):
             x, saved = layer.forward(own, x, training)
@@ -148,9 +186,9 @@ class Stack(Backend):
         outputs, history = self._forward(weights, features, True)
         if self._classifies:
             upstream = np.exp(np.maximum(_log_softmax(outputs), _LEAST_LOG_PROBABILITY))
-            upstream[targets, np.arange(len(targets))] -= 1
+            upstream[np.arange(len(targets))[:, None], targets, np.arange(targets.shape[1])] -= 1
         else:
-            upstream = 2 * (outputs - targets)
+            upstream = 2 * (outputs - targets[:, None])
         for position in reversed(range(self._first_trained, len(self._layers))):
             layer = self._layers[position]
             if isinstance(layer, layers.Affine):
@@ -165,5 +203,5 @@ def _add(totals: list[Array], parts: list[Array]) -> None:
 
 
 def _log_softmax(outputs: Array) -> Array:
-    shifted = outputs - outputs.max(axis=0)
-    return shifted - np.log(np.exp(shifted).sum(axis=0))
+    shifted = outputs - outputs.max(axis=-2, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-2, keepdims=True))

@@ -83,6 +83,18 @@ def test_a_result_does_not_depend_on_what_is_computed_beside_it(make):
     assert not objective.clipped_sums(models, batches, 1.0, 2)[1].any()
 
 
+@pytest.mark.parametrize("make", [convolutional, dense])
+@pytest.mark.parametrize("size", [1, 8, 70])
+def test_clients_that_share_a_pass_get_exactly_their_own_gradients(make, size):
+    objective, models, batches, _ = setting(make, random_data())
+    assert 1 < objective.backend.clients_at_once < 7
+    rng = np.random.default_rng(3)
+    models = rng.normal(models[0], 0.1, (8, models.shape[1])).astype(np.float32)
+    batches = [batches[k % 3]._replace(rows=rng.permutation(80)[: 5 if k == 2 else size]) for k in range(8)]
+    alone = [objective.gradients(model[None], [batch])[0] for model, batch in zip(models, batches, strict=True)]
+    np.testing.assert_array_equal(objective.gradients(models, batches), alone)
+
+
 def test_training_loss_weighs_clients_equally_and_a_sample_estimates_it():
     data, split = random_data(), ds.Dirichlet(0.1)
     exact, sampled = (ds.Neural(dense, data, split, loss_records=limit).build(SITES, 3) for limit in (None, 120))
