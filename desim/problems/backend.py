@@ -1,7 +1,8 @@
 """What a neural problem asks of whatever does its arithmetic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,24 @@ class Records(NamedTuple):
     noise_key: tuple[int, ...]  # Fixes dropout masks.
 
 
+def shared_passes(batches: Sequence[Records], most_clients: Callable[[int], int]) -> list[list[int]]:
+    """The positions of batches that go together: equally large, and at most `most_clients(their size)` of them."""
+    by_size = defaultdict(list)
+    for position, batch in enumerate(batches):
+        by_size[len(batch.targets)].append(position)
+    passes = []
+    for size, positions in by_size.items():
+        at_once = most_clients(size)
+        passes += [positions[first : first + at_once] for first in range(0, len(positions), at_once)]
+    return passes
+
+
 class Backend(ABC):
     concurrent = False  # Whether it is safe, and pays, to work on several models in threads.
     clients_at_once = 1  # How many of them a thread should then be given together.
 
     @abstractmethod
-    def gradient_sum(self, model: Array, batch: Records) -> Array: ...
+    def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array: ...
 
     @abstractmethod
     def clipped_sum(self, model: Array, batch: Records, clip: float, norm: int) -> Array: ...
@@ -30,9 +43,6 @@ class Backend(ABC):
     @abstractmethod
     def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
         """The mean loss, and each record's row of outputs."""
-
-    def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array:
-        return np.array([self.gradient_sum(*pair) for pair in zip(models, batches, strict=True)])
 
     def clipped_sums(self, models: Array, batches: Sequence[Records], clip: float, norm: int) -> Array:
         return np.array([self.clipped_sum(*pair, clip, norm) for pair in zip(models, batches, strict=True)])

@@ -1,6 +1,5 @@
 """Many clients' gradients in one pass of a torch module. A GPU gains from that, since it idles on one small batch."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from desim.arrays import Array
-from desim.problems.backend import Records
+from desim.problems.backend import Records, shared_passes
 from desim.problems.modules import GRADIENT_ENTRIES_AT_ONCE, TorchBackend, clip_factors, seeded
 
 _RECORDS_AT_ONCE = 1024  # Over all clients of a pass.
@@ -23,13 +22,7 @@ class BatchedTorchBackend(TorchBackend):
     def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array:
         if len(batches) < _FEWEST_CLIENTS or not self._can_batch(models[0], batches[0]):
             return super().gradient_sums(models, batches)
-        by_size = defaultdict(list)
-        for position, batch in enumerate(batches):
-            by_size[len(batch.targets)].append(position)
-        passes = []
-        for size, positions in by_size.items():
-            at_once = max(1, _RECORDS_AT_ONCE // size)
-            passes += [positions[first : first + at_once] for first in range(0, len(positions), at_once)]
+        passes = shared_passes(batches, lambda size: max(1, _RECORDS_AT_ONCE // size))
         if len(passes) == 1:
             return self._equal_sums(models, batches)
         sums = np.empty_like(models)

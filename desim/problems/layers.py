@@ -132,9 +132,8 @@ class Convolution(Affine):
         _, rows, _, columns, records = upstream.shape
         # Records come first here. A row of outputs is as wide as the input, so a tap meets one contiguous run.
         x = np.ascontiguousarray(saved[0][0].transpose(3, 1, 0, 2))
-        height, width = x.shape[2:]
-        run, size = (rows - 1) * width + columns, x.itemsize
-        strides = (channels * height * width * size, height * width * size, width * size, size, size)
+        width = x.shape[3]
+        run, strides = (rows - 1) * width + columns, (*_strides(x), x.itemsize)
         patches = _windows(x, (records, channels, tall, wide, run), strides).copy().reshape(records, -1, run)
         spread = np.zeros((records, rows, width, filters), upstream.dtype)
         spread[:, :, :columns] = upstream[0].transpose(3, 0, 2, 1)

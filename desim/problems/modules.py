@@ -1,8 +1,9 @@
 """Any torch module, trained through a flat vector."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -47,7 +48,10 @@ class TorchBackend(Backend):
         self._sizes = [parameter.numel() for parameter in self._parameters.values()]
         self._vectorises: bool | None = None  # Found out at the first clipped batch.
 
-    def gradient_sum(self, model: Array, batch: Records) -> Array:
+    def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array:
+        return np.array([self._gradient_sum(*pair) for pair in zip(models, batches, strict=True)])
+
+    def _gradient_sum(self, model: Array, batch: Records) -> Array:
         features, targets, noise_key = batch
         self._load(model, training=True)
         total = torch.zeros(len(model), device=self._device)

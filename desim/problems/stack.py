@@ -1,6 +1,5 @@
 """A fast way to train a plain `nn.Sequential` of common layers on the CPU."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import nn
 
 from desim.arrays import Array
 from desim.problems import layers
-from desim.problems.backend import Backend, Records
+from desim.problems.backend import Backend, Records, shared_passes
 from desim.problems.base import clip_factors
 
 # Records in one pass: few enough images that a layer's output stays in the processor's cache.
@@ -110,21 +109,12 @@ class Stack(Backend):
         # Once glibc has freed a block this large, it keeps smaller ones for reuse, so a pass meets no page faults.
         np.empty(_KEPT_BYTES, np.uint8)
 
-    def gradient_sum(self, model: Array, batch: Records) -> Array:
-        return self._pass(model[None], batch.features[None], batch.targets[None])[0]
-
     def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array:
-        """Clients whose batches are equally large share a pass."""
-        by_size = defaultdict(list)
-        for position, batch in enumerate(batches):
-            by_size[len(batch.targets)].append(position)
         totals = np.empty_like(models)
-        for positions in by_size.values():
-            for first in range(0, len(positions), self.clients_at_once):
-                part = positions[first : first + self.clients_at_once]
-                features = np.stack([batches[position].features for position in part])
-                targets = np.stack([batches[position].targets for position in part])
-                totals[part] = self._pass(models[part], features, targets)
+        for part in shared_passes(batches, lambda size: self.clients_at_once):
+            features = np.stack([batches[position].features for position in part])
+            targets = np.stack([batches[position].targets for position in part])
+            totals[part] = self._pass(models[part], features, targets)
         return totals
 
     def clipped_sum(self, model: Array, batch: Records, clip: float, norm: int) -> Array:
