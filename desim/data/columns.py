@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from desim import checks
 from desim.arrays import Array
-from desim.data import numbers
 from desim.data.frames import Frame
 from desim.data.records import CLASS_NAMES, Records, owner_names
 from desim.errors import FileError, SettingError
+from desim.files import numbers
 
 _TARGET_NAMES = (*CLASS_NAMES[:3], "target")
 _OWNER_NAMES = ("owner", "client", "client_id", "site")

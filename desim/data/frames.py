@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from desim import checks
-from desim.data import numbers
-from desim.data.delimited import Table
 from desim.errors import FileError, SettingError
+from desim.files import numbers
+from desim.files.delimited import Table
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 from desim import checks
 from desim.arrays import Array
 from desim.data import image_files
-from desim.data.cache import data_folder, download
 from desim.data.dataset import Dataset
 from desim.errors import FileError, SettingError
+from desim.files.cache import data_folder, download
 
 Part = tuple[Array, Array]  # Images and labels.
 

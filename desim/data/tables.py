@@ -9,11 +9,11 @@ from desim import checks
 from desim.data import columns, frames, in_memory, libsvm
 from desim.data.columns import ColumnName, Roles
 from desim.data.dataset import Dataset
-from desim.data.delimited import read_table
 from desim.data.frames import Frame
 from desim.data.records import Records, to_dataset
-from desim.data.text import FilePath, existing_file, is_parquet, read_lines
 from desim.errors import FileError, SettingError, warn
+from desim.files.delimited import read_table
+from desim.files.text import FilePath, existing_file, is_parquet, read_lines
 
 
 def read_data(

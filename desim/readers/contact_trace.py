@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from desim.arrays import Array
-from desim.data import numbers
-from desim.data.delimited import Table
 from desim.errors import FileError
+from desim.files import numbers
+from desim.files.delimited import Table
 from desim.readers.attributes import any_measured
 from desim.readers.edge_list import find_ends, find_time, name_same_sites, read_times_s
 from desim.readers.measured import Hints, Intervals, Measured, Pair, number_sites

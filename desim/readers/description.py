@@ -13,8 +13,8 @@ from desim.data import libsvm
 from desim.data.columns import Roles
 from desim.data.records import to_dataset
 from desim.data.tables import read_records
-from desim.data.text import existing_file, is_parquet, read_lines
 from desim.errors import SettingError
+from desim.files.text import existing_file, is_parquet, read_lines
 from desim.readers.assembly import Choices, assemble
 from desim.readers.formats import NotANetworkError, read_measured
 from desim.readers.measured import Hints, Measured

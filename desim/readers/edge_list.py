@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from desim.arrays import Array
-from desim.data import numbers
-from desim.data.delimited import Table
 from desim.errors import FileError
+from desim.files import numbers
+from desim.files.delimited import Table
 from desim.readers import units
 from desim.readers.attributes import Attributes, any_measured, named_column
 from desim.readers.measured import Hints, History, Measured, Measurement, Pair, from_zero, number_sites

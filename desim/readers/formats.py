@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from desim import checks
-from desim.data.delimited import Table, read_table
-from desim.data.text import FilePath, existing_file, is_parquet, read_lines
 from desim.errors import FileError, SettingError
+from desim.files.delimited import Table, read_table
+from desim.files.text import FilePath, existing_file, is_parquet, read_lines
 from desim.readers import attributes, contact_trace, edge_list, graph_file, matrix, units
 from desim.readers.measured import Hints, Measured
 

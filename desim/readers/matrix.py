@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from desim.arrays import Array
-from desim.data import numbers
-from desim.data.delimited import Table
 from desim.errors import FileError, SettingError
+from desim.files import numbers
+from desim.files.delimited import Table
 from desim.readers import units
 from desim.readers.measured import Hints, Measured, Measurement, distinct_names, from_zero, some
 

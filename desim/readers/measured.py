@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from desim.arrays import Array
-from desim.data.numbers import spelling
 from desim.errors import FileError
+from desim.files.numbers import spelling
 
 Pair = tuple[int, int]
 

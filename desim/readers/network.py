@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from desim import checks
-from desim.data.text import FilePath
 from desim.errors import warn
+from desim.files.text import FilePath
 from desim.network.faults import Fault, Site
 from desim.network.link import Link
 from desim.network.network import Network, Rates

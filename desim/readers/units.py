@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from desim.arrays import Array
-from desim.data import numbers
 from desim.errors import FileError
+from desim.files import numbers
 from desim.readers.measured import Hints
 
 LATENCY_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}

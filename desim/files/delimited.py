@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from desim.arrays import Array
-from desim.data import numbers
 from desim.errors import FileError
+from desim.files import numbers
 
 # In order of preference: where both fit, the commas of a file with semicolons are decimal commas.
 _SEPARATORS = ("\t", ";", "|", ",")

@@ -1,0 +1,1 @@
+"""Bytes to rows, for the readers of networks and of data sets."""
