@@ -14,6 +14,8 @@ from .algorithms.rotating import RotatingDPFedAvg as RotatingDPFedAvg
 from .algorithms.swarm import Swarm as Swarm
 from .audit.ledger import privacy_ledger as privacy_ledger
 from .audit.membership import membership_test as membership_test
+from .client.algorithm import Algorithm as Algorithm
+from .client.client import Client as Client
 from .compression import Quantise as Quantise
 from .compression import RandomK as RandomK
 from .compression import TopK as TopK
@@ -45,11 +47,9 @@ from .distributions import Exponential as Exponential
 from .distributions import LogNormal as LogNormal
 from .distributions import Pareto as Pareto
 from .distributions import Uniform as Uniform
-from .engine.algorithm import Algorithm as Algorithm
-from .engine.client import Client as Client
-from .engine.evaluation import Evaluation as Evaluation
 from .errors import DesimError as DesimError
 from .errors import DesimWarning as DesimWarning
+from .measure.evaluation import Evaluation as Evaluation
 from .network.faults import Churn as Churn
 from .network.faults import Crash as Crash
 from .network.faults import Join as Join

@@ -19,6 +19,10 @@ class AlgorithmError(DesimError, RuntimeError):
     """An algorithm raised, broke the client's contract, or would never end."""
 
 
+class Diverged(Exception):
+    """A model or its loss has overflowed. That is a result, and no fault."""
+
+
 class DesimWarning(UserWarning):
     """The run goes ahead, but its result may not mean what the user thinks."""
 

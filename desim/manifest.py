@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from desim.engine.graphs import Graphs
-from desim.engine.setup import Setup
+from desim.network.round_graphs import Graphs
 from desim.planning import Plan
 from desim.scenario_file import ScenarioFile, ScenarioFunction
+from desim.setup import Setup
 from desim.trace import schema
 
 _LIBRARIES = ("desim", "numpy", "scipy", "simpy", "pyarrow", "networkx", "dp-accounting", "torch")

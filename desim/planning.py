@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from functools import cache
 
 from desim import checks
+from desim.client.algorithm import Algorithm
 from desim.distributions import as_distribution
-from desim.engine import evaluation
-from desim.engine.algorithm import Algorithm
-from desim.engine.evaluation import EvaluationPlan
-from desim.engine.graphs import Graphs
-from desim.engine.setup import Setup
 from desim.errors import SettingError
+from desim.measure import evaluation
+from desim.measure.evaluation import EvaluationPlan
 from desim.network.network import Network
+from desim.network.round_graphs import Graphs
 from desim.network.topology import TimedTopology
 from desim.scenario import Scenario, compute_times
+from desim.setup import Setup
 
 _MIN_PATIENCE_S = 0.5
 _MODELS_PER_CLIENT = 8  # Its own state, its messages and its neighbours' cached ones.

@@ -13,12 +13,12 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from desim import blame, checks, manifest
-from desim.engine.setup import Setup
-from desim.engine.simulation import Simulation
+from desim.engine.simulation import simulate
 from desim.errors import FileError, SettingError, warn
 from desim.planning import Plan
 from desim.scenario import Scenario
 from desim.scenario_file import ScenarioFile, as_function
+from desim.setup import Setup
 from desim.trace.schema import SUMMARY
 from desim.trace.writer import RunWriter, check_vacant
 from desim.views.run import Run
@@ -117,9 +117,7 @@ class _Recording:
 
     def _simulate(self, writer: RunWriter, setup: Setup, entry: dict[str, Any], on_round: Any) -> None:
         with _rare_collections():
-            simulation = Simulation(setup, writer.append, on_round)
-            summary, models = simulation.run()
-        entry["gathers"] = simulation.gathers
+            summary, models, _, entry["gathers"] = simulate(setup, writer.append, on_round)
         if not summary["rounds"] and summary["status"] == "complete":
             entry["notes"].append("No client reported a model, so nothing was measured: see client.report(x).")
             warn(f"{setup.label}: {entry['notes'][-1]}")

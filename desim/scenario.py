@@ -6,10 +6,10 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 
 from desim import checks
+from desim.client.algorithm import Algorithm, check_pacing
 from desim.distributions import Distribution, Quantity, as_distribution
-from desim.engine.algorithm import Algorithm, check_pacing
-from desim.engine.evaluation import Evaluation
 from desim.errors import SettingError
+from desim.measure.evaluation import Evaluation
 from desim.network.network import Network
 from desim.problems.base import Problem
 

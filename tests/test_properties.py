@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import desim as ds
-from desim.engine.simulation import Simulation
+from desim.engine.simulation import simulate
 from desim.network.contacts import Contacts
 from desim.planning import Plan
 
@@ -127,7 +127,7 @@ def any_scenarios(draw):
 def play(scenario, run_seed):
     """In memory, since ten thousand run folders would take most of the time."""
     tables = {"events": [], "metrics": []}
-    outcome = Simulation(Plan(scenario, run_seed).setups[0], lambda name, part: tables[name].append(part)).run()
+    outcome = simulate(Plan(scenario, run_seed).setups[0], lambda name, part: tables[name].append(part))
     return tables, outcome
 
 

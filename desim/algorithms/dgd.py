@@ -3,8 +3,8 @@
 from typing import Unpack
 
 from desim import checks
-from desim.engine.algorithm import Algorithm, Options, Program, Step
-from desim.engine.client import Client
+from desim.client.algorithm import Algorithm, Options, Program, Step
+from desim.client.client import Client
 
 
 class DGD(Algorithm):

@@ -6,8 +6,9 @@ from desim import checks
 from desim.algorithms.psgd import PSGD
 from desim.algorithms.unused import warn_of_unused
 from desim.arrays import Array
-from desim.engine.algorithm import Options, Step
-from desim.engine.client import Client, Request
+from desim.client.algorithm import Options, Step
+from desim.client.client import Client
+from desim.client.requests import Request
 
 
 class DPPSGD(PSGD):

@@ -6,8 +6,8 @@ from typing import Unpack
 from desim import checks
 from desim.algorithms.leaders import LocalTraining, collect, follow, mean_by_records
 from desim.algorithms.unused import warn_of_unused
-from desim.engine.algorithm import Algorithm, Options, Program, Step
-from desim.engine.client import Client
+from desim.client.algorithm import Algorithm, Options, Program, Step
+from desim.client.client import Client
 
 
 class FedAvg(Algorithm):

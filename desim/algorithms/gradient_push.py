@@ -1,7 +1,7 @@
 """Stochastic gradient push (Nedić and Olshevsky, 2016; Assran, Loizou, Ballas and Rabbat, 2019)."""
 
-from desim.engine.algorithm import Algorithm, Program
-from desim.engine.client import Client
+from desim.client.algorithm import Algorithm, Program
+from desim.client.client import Client
 
 
 class GradientPush(Algorithm):

@@ -1,7 +1,7 @@
 """Gradient tracking, in the form of DIGing (Nedić, Olshevsky and Shi, 2017)."""
 
-from desim.engine.algorithm import Algorithm, Program
-from desim.engine.client import Client
+from desim.client.algorithm import Algorithm, Program
+from desim.client.client import Client
 
 
 class GradientTracking(Algorithm):

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from desim import checks
 from desim.arrays import Array
-from desim.engine.client import Client, Request
+from desim.client.client import Client
+from desim.client.requests import Request
 from desim.privacy.release import MECHANISMS
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from desim import checks
 from desim.arrays import Array
-from desim.engine.algorithm import Algorithm, Program, Step
-from desim.engine.client import Client, Request
-from desim.engine.elections import Rule
-from desim.engine.jobs import CLIPPINGS
-from desim.engine.message import Message
+from desim.client.algorithm import Algorithm, Program, Step
+from desim.client.client import Client
+from desim.client.elections import Rule
+from desim.client.message import Message
+from desim.client.requests import CLIPPINGS, Request
 
 # Candidates are in ascending order, so ties go to the lowest number.
 _RULES: dict[str, Rule] = {

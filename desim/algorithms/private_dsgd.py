@@ -4,8 +4,8 @@ from typing import Unpack
 
 from desim import checks
 from desim.algorithms.gradients import GradientSource
-from desim.engine.algorithm import Algorithm, Options, Program, Step
-from desim.engine.client import Client
+from desim.client.algorithm import Algorithm, Options, Program, Step
+from desim.client.client import Client
 
 
 class PrivateDSGD(Algorithm):

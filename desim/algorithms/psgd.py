@@ -1,8 +1,9 @@
 """Projected stochastic gradient descent, with neighbours."""
 
 from desim.arrays import Array
-from desim.engine.algorithm import Algorithm, Program
-from desim.engine.client import Client, Request
+from desim.client.algorithm import Algorithm, Program
+from desim.client.client import Client
+from desim.client.requests import Request
 
 
 class PSGD(Algorithm):

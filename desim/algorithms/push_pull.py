@@ -1,7 +1,7 @@
 """The push-pull method (Pu, Shi, Xu and Nedić, 2021)."""
 
-from desim.engine.algorithm import Algorithm, Program
-from desim.engine.client import Client
+from desim.client.algorithm import Algorithm, Program
+from desim.client.client import Client
 
 
 class PushPull(Algorithm):

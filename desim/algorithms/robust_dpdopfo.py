@@ -7,8 +7,8 @@ import numpy as np
 from desim import checks
 from desim.algorithms.gradients import GradientSource
 from desim.algorithms.unused import warn_of_unused
-from desim.engine.algorithm import Algorithm, Options, Program, Schedule, Step
-from desim.engine.client import Client
+from desim.client.algorithm import Algorithm, Options, Program, Schedule, Step
+from desim.client.client import Client
 
 
 class RobustDPDOPFO(Algorithm):

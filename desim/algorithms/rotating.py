@@ -6,9 +6,9 @@ from typing import Unpack
 from desim.algorithms.leaders import LocalTraining, PeerLed, collect, mean_by_records, relay_time_s
 from desim.algorithms.unused import warn_of_unused
 from desim.arrays import Array
-from desim.engine.algorithm import Options, Program, Step
-from desim.engine.client import Client
-from desim.engine.elections import Rule
+from desim.client.algorithm import Options, Program, Step
+from desim.client.client import Client
+from desim.client.elections import Rule
 
 _HAND_OVER_RETRIES = 2  # At least, since the hand-over may hold the only up-to-date model.
 

@@ -8,9 +8,9 @@ import numpy as np
 from desim import checks
 from desim.algorithms.leaders import PeerLed, collect, follow, relay_time_s, weighted_mean
 from desim.arrays import Array
-from desim.engine.algorithm import Options, Program, Step
-from desim.engine.client import Client
-from desim.engine.elections import Rule
+from desim.client.algorithm import Options, Program, Step
+from desim.client.client import Client
+from desim.client.elections import Rule
 from desim.errors import SettingError
 
 

@@ -15,16 +15,16 @@ from scipy.stats import beta
 
 from desim import checks
 from desim.arrays import Array
-from desim.engine.evaluation import EvaluationPlan
-from desim.engine.sampling import Probe
-from desim.engine.setup import Setup
-from desim.engine.simulation import Simulation
+from desim.compute.sampling import Probe
+from desim.engine.simulation import simulate
 from desim.errors import SettingError
+from desim.measure.evaluation import EvaluationPlan
 from desim.planning import Plan
 from desim.privacy.ledger import Ledger
 from desim.problems.base import Batch
 from desim.runner import one_blas_thread
 from desim.seeds import stream
+from desim.setup import Setup
 from desim.verification import saved_scenario
 from desim.views.run import Run
 
@@ -85,13 +85,7 @@ class _Attack:
         self._claimed: set[float | None] = set()
 
     def _simulate(self, probe: Probe | None) -> Ledger:
-        def stop_after(rounds_done: int) -> None:
-            if rounds_done >= self._rounds:
-                simulation.stop("rounds")
-
-        simulation = Simulation(self._setup, on_round=stop_after, probe=probe)
-        simulation.run()
-        return simulation.ledger
+        return simulate(self._setup, probe=probe, stop_after_round=self._rounds).ledger
 
     def _observe(self, seed: int, present: bool) -> Observation:
         probe = Probe(self._client, seed, None if present else self._canary, self._noise_scale)

@@ -1,62 +1,40 @@
 """Who leads each round. The simulator grants that all clients agree on it, and that a leader is up when chosen."""
 
-from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
+from desim.client.elections import Ballot, Election, Rule
+from desim.engine.clock import Clock
+from desim.engine.liveness import Liveness
+from desim.engine.rounds import Rounds
+from desim.engine.wire.routes import Routes
 from desim.errors import AlgorithmError
 from desim.seeds import stream
-
-if TYPE_CHECKING:
-    from desim.engine.node import Node
-    from desim.engine.simulation import Simulation
-
-
-class Ballot(NamedTuple):
-    """What an election rule knows. `degrees` and `last_led` (a round; 0 for never) go by client number."""
-
-    round: int
-    candidates: Sequence[int]
-    degrees: Sequence[int]
-    last_led: Sequence[int]
-    rng: np.random.Generator
-
-
-class Election(NamedTuple):
-    """The `leader`, and the hops of the longest route: to or from it, and back to it from an out-neighbour."""
-
-    leader: int
-    hops: int
-    hops_back: int
-
-
-Rule = Callable[[Ballot], int]
+from desim.setup import Setup
+from desim.trace.events import EventLog
 
 
 class Elections:
     """The first client to ask decides a round's election."""
 
-    def __init__(self, simulation: "Simulation") -> None:
-        self._simulation = simulation
+    def __init__(
+        self, setup: Setup, clock: Clock, log: EventLog, liveness: Liveness, rounds: Rounds, routes: Routes
+    ) -> None:
+        self._clock, self._log, self._liveness, self._rounds, self._routes = clock, log, liveness, rounds, routes
+        self._graphs, self._seed, self._clients = setup.graphs, setup.seed, setup.network.clients
         self._decided: dict[int, Election] = {}
-        self._last_led = [0] * simulation.setup.network.clients
+        self._last_led = [0] * self._clients
 
-    def result(self, asker: "Node", rule: Rule, round: int) -> Election:
+    def result(self, asker: int, rule: Rule, round: int) -> Election:
         if round not in self._decided:
-            simulation, setup = self._simulation, self._simulation.setup
-            graph = asker.graph if round == asker.round else setup.graphs.at(round, simulation.clock.now)
-            clients = simulation.nodes[: setup.network.clients]
-            candidates = [node.id for node in clients if not node.down and not node.finished] or [0]
-            rng = stream(setup.seed, "election", round)
+            now, rounds, routes = self._clock.now, self._rounds, self._routes
+            graph = rounds.graph[asker] if round == rounds.of[asker] else self._graphs.at(round, now)
+            candidates = list(filter(self._liveness.is_running, range(self._clients))) or [0]
+            rng = stream(self._seed, "election", round)
             leader = rule(Ballot(round, candidates, graph.out_degrees.tolist(), tuple(self._last_led), rng))
-            if not isinstance(leader, Integral) or not 0 <= leader < len(clients):
+            if not isinstance(leader, Integral) or not 0 <= leader < self._clients:
                 raise AlgorithmError(f"the election rule must return a client's number, not {leader!r}")
-            leader, relays = int(leader), simulation.relays
+            leader = int(leader)
             self._last_led[leader] = round
-            self._decided[round] = Election(
-                leader, relays.longest_route(graph, leader), relays.longest_way_back(graph, leader)
-            )
-            simulation.log.add(simulation.clock.now, "election", round, leader)
+            self._decided[round] = Election(leader, routes.longest(graph, leader), routes.longest_back(graph, leader))
+            self._log.add(now, "election", round, leader)
         return self._decided[round]

@@ -1,71 +1,57 @@
-"""Plays a network's faults, and knows what works at the moment."""
+"""Plays the effects of a network's faults: it switches nodes, links and speeds, and enters that in the trace."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from desim.arrays import Array
-from desim.distributions import as_distribution
-from desim.engine.clock import FAULT
-from desim.network.faults import Churn, Crash, Fault, Join, Outage, Partition, Pause, RandomOutages, Spell, Straggler
+from desim.engine.clock import FAULT, Clock
+from desim.engine.links import Links
+from desim.engine.liveness import Liveness
+from desim.engine.news import News
+from desim.engine.requests.computation import Computer
+from desim.engine.rounds import Rounds
+from desim.network.effects import Cut, CutEach, Down, Effect, Slow, Spell, Split, Stage
+from desim.network.network import Network
 from desim.network.topology import LinkChange, TimedTopology
-from desim.seeds import stream
-
-if TYPE_CHECKING:
-    from desim.engine.simulation import Simulation
+from desim.trace.events import EventLog
 
 Switch = Callable[[bool, float], None]  # Told whether a spell begins or ends, and when it is to end.
 
 
 class Faults:
-    def __init__(self, simulation: "Simulation") -> None:
-        self._simulation, self._clock = simulation, simulation.clock
-        self._network, self._seed = simulation.setup.network, simulation.setup.seed
-        faults = self._network.faults
-        self.random_outages = [fault for fault in faults if isinstance(fault, RandomOutages)]
-        self._timed = isinstance(self._network.topology, TimedTopology) and not simulation.setup.has_server
-        self.cuts_links = self._timed or any(isinstance(fault, Outage | RandomOutages | Partition) for fault in faults)
-        self.changes = 0  # Rises whenever routes may have changed.
-        self._partitions: list[tuple[Partition, set[int]]] = []
-        self._cuts: Counter[tuple[int, int]] = Counter()  # A contact counts −1, against a default of being cut.
-        self._up_since_s: dict[tuple[int, int], float] = {}
-        self._down = np.zeros(len(simulation.nodes), dtype=bool)
-        self._watched: set[tuple[int, int]] = set()
+    def __init__(
+        self, clock: Clock, log: EventLog, liveness: Liveness, rounds: Rounds, links: Links, computer: Computer
+    ) -> None:
+        self._clock, self._log, self._liveness, self._rounds = clock, log, liveness, rounds
+        self._links, self._computer, self._nodes = links, computer, len(liveness.down)
+        self.struck: News[[]] = News()  # A node or a link has changed.
 
-    def start(self) -> None:
-        topology = self._network.topology
-        if self._timed and isinstance(topology, TimedTopology):
-            self._follow(topology.changes(self._seed))
-        for position, fault in enumerate(self._network.faults):
-            self._plan(position, fault)
+    def start(self, network: Network, seed: int) -> None:
+        if self._links.cut_by_default and isinstance(network.topology, TimedTopology):
+            self._follow(network.topology.changes(seed))
+        seen: Counter[type] = Counter()
+        for position, fault in enumerate(network.faults):
+            stage = Stage(network.number, network.clients, self._nodes, seed, position, seen[type(fault)])
+            seen[type(fault)] += 1
+            for effect in fault.effects(stage):
+                self._plan(effect)
 
-    def _plan(self, position: int, fault: Fault) -> None:
-        nodes, number = self._simulation.nodes, self._network.number
-        named = [node for node in map(number, fault.named_sites()) if node < len(nodes)]  # There may be no server.
-        chosen = range(self._network.clients) if getattr(fault, "clients", ()) is None else named
-        if isinstance(fault, Outage):
-            for src, dst in fault.links:
-                self._play([(fault.start_s, fault.end_s)], partial(self._switch_link, number(src), number(dst)))
-        elif isinstance(fault, Partition):
-            self._partitions.append((fault, set(named)))
-            self._play([(fault.start_s, fault.end_s)], partial(self._switch_partition, named, fault.one_way))
-        for node in chosen:
-            if isinstance(fault, Crash | Pause):
-                kind = "crash" if isinstance(fault, Crash) else "pause"
-                self._play([(fault.at_s, fault.back_s)], partial(self._switch_node, node, kind))
-            elif isinstance(fault, Join):
-                self._play([(0.0, fault.at_s)], partial(self._switch_node, node, "absent"))
-            elif isinstance(fault, Churn):
-                spells = fault.spells(stream(self._seed, "churn", position, node))
-                self._play(spells, partial(self._switch_node, node, "pause" if fault.keep_state else "crash"))
-            elif isinstance(fault, Straggler):
-                draw = stream(self._seed, "slowdown", position, node).random()
-                factor = float(as_distribution("slowdown", fault.slowdown).quantile(draw))
-                self._play([(fault.start_s, fault.end_s)], partial(self._switch_speed, node, factor))
+    def _plan(self, effect: Effect) -> None:
+        self._links.can_fail |= isinstance(effect, Cut | CutEach | Split)
+        match effect:
+            case Down(node, kind, spells):
+                self._play(spells, partial(self._switch_node, node, kind))
+            case Slow(node, factor, spells):
+                self._play(spells, partial(self._switch_speed, node, factor))
+            case Cut(src, dst, spells):
+                self._play(spells, partial(self._switch_link, src, dst))
+            case CutEach(spells_of):
+                self._links.first_used.subscribe(lambda src, dst: self._plan(Cut(src, dst, spells_of(src, dst))))
+            case Split():
+                self._links.add_split(effect)
+                self._play([effect.spell], partial(self._switch_partition, effect))
 
     def _play(self, spells: Iterable[Spell], switch: Switch) -> None:
         """Schedule one spell at a time, since random ones never run out. One that is under way begins now."""
@@ -89,81 +75,40 @@ class Faults:
 
         plan_next()
 
-    def watch(self, src: int, dst: int) -> None:
-        """Random outages of a link are played from its first use, since a changing graph may use any of n² links."""
-        if (src, dst) not in self._watched:
-            self._watched.add((src, dst))
-            for position, fault in enumerate(self.random_outages):
-                spells = fault.spells(stream(self._seed, "outage", position, src, dst))
-                self._play(spells, partial(self._switch_link, src, dst))
-
     def _follow(self, changes: Iterator[LinkChange], due: LinkChange | None = None) -> None:
         if due is not None:
             _, src, dst, works = due
-            self._switch_link(src, dst, not works) if src != dst else self._changed()
+            self._switch_link(src, dst, not works) if src != dst else self._links_changed()
         if (change := next(changes, None)) is not None:
             self._clock.call_at(max(change[0], self._clock.now), FAULT, partial(self._follow, changes), change)
 
     def _switch_link(self, src: int, dst: int, cut: bool, end_s: float = math.inf) -> None:
-        was_cut = self._is_cut(src, dst)
-        self._cuts[src, dst] += 1 if cut else -1
-        if self._is_cut(src, dst) != was_cut:
+        if self._links.switch(src, dst, cut):
             self._record("link_down" if cut else "link_up", src, src=src, dst=dst)
-            if not cut:
-                self._up_since_s[src, dst] = self._clock.now
-        self._changed()
+        self._links_changed()
 
-    def _switch_partition(self, side: list[int], one_way: bool, begins: bool, end_s: float) -> None:
-        for node in side:
-            self._record("partition" if begins else "heal", node, reason="outgoing" if one_way else "both")
-        self._changed()
+    def _switch_partition(self, split: Split, begins: bool, end_s: float) -> None:
+        for node in split.side:
+            self._record("partition" if begins else "heal", node, reason="outgoing" if split.one_way else "both")
+        self._links_changed()
 
-    def _switch_node(self, number: int, kind: str, begins: bool, end_s: float) -> None:
-        node = self._simulation.nodes[number]
+    def _switch_node(self, node: int, kind: str, begins: bool, end_s: float) -> None:
         if begins:
-            self._record(kind, number)
-            node.go_down(keeps_state=kind == "pause", for_good=math.isinf(end_s))
+            self._record(kind, node)
+            self._liveness.go_down(node, keeps_state=kind == "pause", for_good=math.isinf(end_s))
         else:
-            node.come_up()
-            if not node.down:
-                self._record("recover", number)
-        self._down[number] = node.down > 0
-        self._changed()
+            self._liveness.come_up(node)
+            if not self._liveness.down[node]:
+                self._record("recover", node)
+        self.struck.tell()
 
-    def _switch_speed(self, number: int, factor: float, begins: bool, end_s: float) -> None:
-        slowdowns = self._simulation.nodes[number].slowdowns
-        slowdowns.append(factor) if begins else slowdowns.remove(factor)
-        self._record("slowdown", number, value=math.prod(slowdowns))
+    def _switch_speed(self, node: int, factor: float, begins: bool, end_s: float) -> None:
+        self._record("slowdown", node, value=self._computer.switch_slowdown(node, factor, begins))
 
     def _record(self, kind: str, node: int, **columns: Any) -> None:
-        nodes = self._simulation.nodes
-        if node < len(nodes):
-            self._simulation.log.add(self._clock.now, kind, nodes[node].round, node, **columns)
+        if node < self._nodes:
+            self._log.add(self._clock.now, kind, self._rounds.of[node], node, **columns)
 
-    def _changed(self) -> None:
-        self.changes += 1
-        self._simulation.end_if_done()
-        self._simulation.fail_if_stalled()
-
-    def _is_cut(self, src: int, dst: int) -> bool:
-        return self._cuts[src, dst] + self._timed > 0
-
-    def link_failed(self, src: int, dst: int, since_s: float) -> bool:
-        """Whether the link has been down at any moment from `since_s` until now."""
-        if self._is_cut(src, dst) or self._up_since_s.get((src, dst), 0.0) > since_s:
-            return True
-        return any(
-            partition.start_s <= self._clock.now
-            and since_s < partition.end_s
-            and (src in side) != (dst in side)
-            and (src in side or not partition.one_way)
-            for partition, side in self._partitions
-        )
-
-    def usable(self, src: Array, dst: Array) -> Array:
-        """Which of these links work now, between nodes that are up."""
-        working = ~(self._down[src] | self._down[dst])
-        if self.cuts_links:
-            links = zip(src.tolist(), dst.tolist(), strict=True)
-            working &= ~np.array([self.link_failed(*link, self._clock.now) for link in links], dtype=bool)
-        return working
+    def _links_changed(self) -> None:
+        self._links.changes += 1
+        self.struck.tell()

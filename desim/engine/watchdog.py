@@ -25,15 +25,6 @@ class Watchdog:
         self._limit_s = limit_s
 
     @contextmanager
-    def excused(self) -> Iterator[None]:
-        """For the engine's own slow work, when an algorithm's call sets it off."""
-        running, self.running = self.running, False
-        try:
-            yield
-        finally:
-            self.running, self.resumptions = running, self.resumptions + 1
-
-    @contextmanager
     def watching(self) -> Iterator[None]:
         done = threading.Event()
         thread = threading.Thread(target=self._watch, args=(threading.get_ident(), done), daemon=True)

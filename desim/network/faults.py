@@ -1,21 +1,26 @@
 """What fails, and when. A site is a client's number or name, or "server"."""
 
 import math
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from desim import checks
 from desim.distributions import Quantity, as_distribution
 from desim.errors import SettingError
+from desim.network.effects import Cut, CutEach, Down, Effect, Site, Slow, Spell, Split, Stage
+from desim.seeds import stream
 
-Site = int | str
-Spell = tuple[float, float]  # From start_s until just before end_s.
 
-
-class Fault:
+class Fault(ABC):
     """Something that the network's `faults` may list."""
+
+    @abstractmethod
+    def effects(self, stage: Stage) -> Iterable[Effect]:
+        """What it does in one run."""
 
     def named_sites(self) -> Sequence[Site]:
         return ()
@@ -50,6 +55,9 @@ class Outage(Fault):
     def named_sites(self) -> Sequence[Site]:
         return [site for link in self.links for site in link]
 
+    def effects(self, stage: Stage) -> Iterable[Effect]:
+        return [Cut(stage.number(src), stage.number(dst), [(self.start_s, self.end_s)]) for src, dst in self.links]
+
 
 @dataclass(frozen=True)
 class Partition(Fault):
@@ -67,12 +75,16 @@ class Partition(Fault):
     def named_sites(self) -> Sequence[Site]:
         return self.side
 
+    def effects(self, stage: Stage) -> Iterable[Effect]:
+        return [Split(stage.present(self.side), self.one_way, (self.start_s, self.end_s))]
+
 
 @dataclass(frozen=True)
 class _Downtime(Fault):
     client: Site
     at_s: float
     back_s: float = math.inf
+    _KIND: ClassVar[str]
 
     def __post_init__(self) -> None:
         self._check_spell("at_s", "back_s")
@@ -80,13 +92,20 @@ class _Downtime(Fault):
     def named_sites(self) -> Sequence[Site]:
         return [self.client]
 
+    def effects(self, stage: Stage) -> Iterable[Effect]:
+        return [Down(node, self._KIND, [(self.at_s, self.back_s)]) for node in stage.present([self.client])]
+
 
 class Crash(_Downtime):
     """A client loses all but its data, its privacy ledger and its last reported model, and restarts from that."""
 
+    _KIND = "crash"
+
 
 class Pause(_Downtime):
     """A client freezes with all of its state, and hears nothing until it is back."""
+
+    _KIND = "pause"
 
 
 @dataclass(frozen=True)
@@ -101,6 +120,9 @@ class Join(Fault):
 
     def named_sites(self) -> Sequence[Site]:
         return [self.client]
+
+    def effects(self, stage: Stage) -> Iterable[Effect]:
+        return [Down(node, "absent", [(0.0, self.at_s)]) for node in stage.present([self.client])]
 
 
 @dataclass(frozen=True)
@@ -124,6 +146,9 @@ class _Alternating(Fault):
 class RandomOutages(_Alternating):
     """Each directed link fails and recovers on its own, after exponential times with these means."""
 
+    def effects(self, stage: Stage) -> Iterable[Effect]:
+        return [CutEach(lambda src, dst: self.spells(stream(stage.seed, "outage", stage.position_in_type, src, dst)))]
+
 
 @dataclass(frozen=True)
 class Churn(_Alternating):
@@ -138,6 +163,10 @@ class Churn(_Alternating):
 
     def named_sites(self) -> Sequence[Site]:
         return self.clients or ()
+
+    def effects(self, stage: Stage) -> Iterable[Effect]:
+        kind = "pause" if self.keep_state else "crash"
+        return [Down(node, kind, self.spells(stage.rng("churn", node))) for node in stage.present(self.clients)]
 
 
 @dataclass(frozen=True)
@@ -159,3 +188,9 @@ class Straggler(Fault):
 
     def named_sites(self) -> Sequence[Site]:
         return self.clients if isinstance(self.clients, tuple) else ()
+
+    def effects(self, stage: Stage) -> Iterable[Effect]:
+        factors = as_distribution("slowdown", self.slowdown)
+        for node in stage.present(None if self.clients is None else self.named_sites()):
+            factor = float(factors.quantile(stage.rng("slowdown", node).random()))
+            yield Slow(node, factor, [(self.start_s, self.end_s)])

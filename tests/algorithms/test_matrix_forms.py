@@ -7,7 +7,7 @@ from scipy import stats
 from support import centres, rows, simulate
 
 import desim as ds
-from desim.engine.client import Client
+from desim.client.client import Client
 
 C = centres(8, 5)
 PROBLEM = ds.Quadratic(C, ds.L1Ball(1.5))

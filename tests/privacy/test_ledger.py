@@ -5,7 +5,7 @@ from scipy import stats
 from support import algorithm, rows, simulate
 
 import desim as ds
-from desim.engine.client import Client
+from desim.client.client import Client
 
 FLAT = ds.Quadratic(np.zeros((5, 400)), ds.L2Ball(1))  # Its gradients at the start are zero.
 

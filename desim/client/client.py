@@ -5,50 +5,36 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from desim import checks
 from desim.arrays import Array
+from desim.client.elections import Election, Rule
+from desim.client.host import Facts, Host
+from desim.client.message import Message, is_frozen
+from desim.client.requests import CLIPPINGS, Gather, Gradient, Noise, Receive, Request, Sleep, Train
+from desim.client.turn import Turn
 from desim.constraints.base import Constraint
-from desim.engine import jobs
-from desim.engine.algorithm import Program
-from desim.engine.compute import Computation
-from desim.engine.elections import Election, Rule
-from desim.engine.evaluation import Diverged
-from desim.engine.message import EXCHANGES_PER_ROUND, Message, is_frozen
-from desim.errors import AlgorithmError
-from desim.network.faults import Site
-from desim.privacy.release import Release
+from desim.errors import AlgorithmError, Diverged, SettingError
+from desim.network.effects import Site
+from desim.privacy.release import MECHANISMS, Release
 from desim.seeds import stream
-
-if TYPE_CHECKING:
-    from desim.engine.node import Node
-
-
-class Request:
-    """Something that takes simulated time. It does nothing until it is yielded."""
-
-    __slots__ = ("steps",)
-
-    def __init__(self, node: "Node", steps: Program) -> None:
-        node.check_yielded()
-        node.has_request, self.steps = True, steps
 
 
 class Client:
     """One node's view of the world. Methods that return a Request are yielded: `g = yield client.gradient(x)`."""
 
-    def __init__(self, node: "Node") -> None:
-        self._node, self._setup, self._computer = node, node.setup, node.simulation.computer
-        objective = node.setup.objective
-        self.id: int = node.id
-        self.clients: int = node.setup.network.clients  # How many there are, which is also the server's id.
-        self.last_round: int = node.setup.rounds
-        self.patience_s: float = node.setup.patience_s
+    def __init__(self, facts: Facts, host: Host, turn: Turn) -> None:
+        self._facts, self._host, self._turn, objective = facts, host, turn, facts.objective
+        self._start = objective.initial_model
+        self.id: int = host.id
+        self.clients: int = facts.network.clients  # How many there are, which is also the server's id.
+        self.last_round: int = facts.last_round
+        self.patience_s: float = facts.patience_s
         self.constraint: Constraint = objective.constraint
-        self.records: int = node.records
+        self.records: int = 0 if self.id == self.clients else int(objective.records[self.id])
         self.loss_is_convex: bool = objective.convex
         self.loss_changes: bool = objective.changes
         self.storage: dict[str, Any] = {}  # As if on disk: it survives a crash.
@@ -56,94 +42,96 @@ class Client:
     @property
     def initial_model(self) -> Array:
         """A copy of the common start or, after a crash, of the model that this client last reported."""
-        return self._node.model.copy()
+        return self._host.model.copy()
 
     @property
     def round(self) -> int:
-        return self._node.round
+        return self._host.round
 
     @property
     def time_s(self) -> float:
-        return self._node.clock.now
+        return self._host.time_s
 
     @property
     def in_neighbours(self) -> Sequence[int]:
         """Who can send to this client in this round."""
-        return tuple(self._node.neighbourhood.senders)
+        return tuple(self._host.neighbourhood.senders)
 
     @property
     def out_neighbours(self) -> Sequence[int]:
         """Whom this client can send to in this round."""
-        return tuple(self._node.neighbourhood.receivers)
+        return tuple(self._host.neighbourhood.receivers)
 
     @property
     def shares(self) -> dict[int, float]:
         """Column-stochastic weights: the share for each out-neighbour. The rest of 1 is the client's own."""
-        _, _, receivers, shares = self._node.neighbourhood
+        _, _, receivers, shares = self._host.neighbourhood
         return dict(zip(receivers, shares.tolist(), strict=True))
 
     @property
     def mean_records(self) -> float:
         """Records per client over the network: the public size by which private gradients are scaled."""
-        return self._computer.nominal_records
+        return self._facts.mean_records
 
     @property
     def mean_degree(self) -> float:
         """Out-neighbours per node in this round."""
-        return len(self._node.graph.src) / self._node.graph.clients
+        return self._host.mean_degree
 
     @cached_property
     def rng(self) -> np.random.Generator:
         """This client's own random stream."""
-        return stream(self._node.sampler.seed, "algorithm", self.id)
+        return stream(self._host.seed, "algorithm", self.id)
 
     def shared_rng(self, key: int) -> np.random.Generator:
         """A new generator that gives every node the same draws for the same `key`, such as a round."""
-        return stream(self._setup.seed, "shared", key)
+        return stream(self._facts.seed, "shared", key)
 
     def rounds(self) -> Iterator[int]:
         """The rounds, from 1. A client that was down, or used `skip_to`, misses some."""
-        node = self._node
-        if node.counts_rounds:
+        if self._turn.counts_rounds:
             raise AlgorithmError("a client goes through the rounds once: use one loop over client.rounds()")
-        node.counts_rounds = True
-        yield node.round
-        while node.next_round():
-            yield node.round
+        self._turn.counts_rounds, host = True, self._host
+        yield host.round
+        while host.next_round():
+            yield host.round
 
     def report(self, x: Array) -> None:
         """Declare the model that ends this round. Without a loop over `rounds`, each report starts the next round."""
-        model, dtype = jobs.checked_model(self._node, x), self._node.model.dtype
+        model, dtype = self._checked_model(x), self._start.dtype
         if model.dtype is not dtype or not is_frozen(model):
             model = model.astype(dtype)
         if not math.isfinite(model.dot(model)):
             raise Diverged
-        self._node.report(model)
+        turn = self._turn
+        turn.count_action()
+        if not turn.out_of_rounds:
+            self._host.report(model)
+            if not turn.counts_rounds and turn.actions > 1:  # A report before all else only states the start.
+                turn.out_of_rounds = not self._host.next_round()
 
     def broadcast(self, **values: Any) -> None:
         """Send named arrays and numbers to every out-neighbour."""
-        node = self._node
-        node.broadcasts += 1
-        node.send(node.neighbourhood.receivers, node.seal(values))
+        self._turn.broadcasts += 1
+        self._host.send(self._host.neighbourhood.receivers, self._turn.seal(values))
 
     def send(self, dst: Site | Iterable[Site], /, **values: Any) -> None:
         """Send to one out-neighbour or to several, by number or by name, such as "server"."""
-        node, receivers = self._node, self._numbers(dst)
-        known = node.neighbourhood.receivers
+        receivers, known = self._numbers(dst), self._host.neighbourhood.receivers
         for receiver in receivers:
             if bisect_left(known, receiver) == bisect_right(known, receiver):
                 raise AlgorithmError(f"client {receiver} is no out-neighbour in this round. Use relay() for a far peer")
-        node.send(receivers, node.seal(values))
+        self._host.send(receivers, self._turn.seal(values))
 
     def relay(self, dst: Site | Iterable[Site], /, *, copies: int = 1, retries: int = 0, **values: Any) -> None:
         """Send to far peers hop by hop, with `copies` of each hop. With `retries`, the target acknowledges, and the
         message sets out again when no acknowledgement has come after `patience_s` for each hop there and back."""
-        node, targets = self._node, self._numbers(dst)
+        targets = self._numbers(dst)
         for target in targets:
-            if target == self.id or not 0 <= target < len(node.simulation.nodes):
+            if target == self.id or not 0 <= target < self._facts.nodes:
                 raise AlgorithmError(f"cannot relay to {target}: a target must be another node")
         copies, retries = checks.count("copies", copies), checks.count("retries", retries, 0)
-        node.simulation.relays.send(node, targets, node.seal(values), copies, retries)
+        self._host.relay(targets, self._turn.seal(values), copies, retries)
 
     def gather(self, patience_s: float | None = None, missing: str = "reuse", max_age: float | None = 2) -> Request:
         """Wait for this round's message from each in-neighbour, until patience runs out. Gives an Inbox.
@@ -151,20 +139,13 @@ class Client:
         A `missing` neighbour is skipped or, by default, its newest message is reused if that is at most `max_age`
         rounds old (None for no limit). On a timetable the wait ends with the round's slot.
         """
-        node = self._node
         if missing != "reuse":
             checks.choice("value of missing", missing, ("reuse", "skip"))
         if patience_s is not None:
             checks.non_negative("patience_s", patience_s, allow_inf=True)
         if max_age != 2:
             max_age = math.inf if max_age is None else checks.non_negative("max_age", max_age, allow_inf=True)
-        if node.broadcasts > 1:
-            raise AlgorithmError("a gather takes one message a neighbour: send all values in one broadcast(x=…, y=…)")
-        stamp = node.round * EXCHANGES_PER_ROUND + node.gathers
-        node.broadcasts, node.gathers = 0, node.gathers + 1
-        node.sending_exchange += node.last_sent is not None
-        node.simulation.gathers = True
-        return Request(node, node.mailbox.gather(stamp, patience_s, missing == "reuse", max_age))
+        return self._turn.offer(Gather(self._turn.close_exchange(), patience_s, missing == "reuse", max_age))
 
     def receive(
         self,
@@ -179,15 +160,17 @@ class Client:
         None when any node has begun a later round, as a scheduler would announce.
         """
         checks.non_negative("patience_s", patience_s, allow_inf=True)
-        return Request(self._node, self._node.mailbox.receive(patience_s, where, until_next_round))
+        return self._turn.offer(Receive(patience_s, where, until_next_round))
 
     def sleep(self, duration_s: float) -> Request:
         """Let simulated time pass."""
-        return Request(self._node, self._node.sleep(checks.non_negative("duration_s", duration_s)))
+        return self._turn.offer(Sleep(checks.non_negative("duration_s", duration_s)))
 
     def gradient(self, x: Array, *, batch_size: int | None = None) -> Request:
         """Gives the mean gradient of this client's loss over a minibatch, by default of the problem's size."""
-        return self._compute(jobs.raw(self._node, x, batch_size))
+        if batch_size is not None:
+            batch_size = checks.count("batch_size", batch_size)
+        return self._turn.offer(Gradient(self._operand(x), batch_size))
 
     def private_gradient(
         self,
@@ -204,11 +187,20 @@ class Client:
         Give the `noise_multiplier`, or the total `epsilon` that one such gradient a round may spend. It uses all of the
         client's records or, with `batch_size`, a Poisson sample of that expected size.
         """
-        return self._compute(jobs.private(self._node, x, clip, epsilon, noise_multiplier, batch_size, mechanism))
+        if (epsilon is None) == (noise_multiplier is None):
+            raise SettingError("a private gradient needs either epsilon or noise_multiplier")
+        noise = Noise(
+            checks.positive("clip", clip),
+            checks.optional(checks.positive, "noise_multiplier", noise_multiplier),
+            checks.optional(checks.positive, "epsilon", epsilon),
+            checks.choice("mechanism", mechanism, MECHANISMS),
+        )
+        batch_size = checks.optional(checks.count, "batch_size", batch_size)
+        return self._turn.offer(Gradient(self._operand(x), batch_size, noise))
 
     def train(self, x: Array, step: float, *, epochs: float = 1, batches: int | None = None) -> Request:
         """Gives the model after local gradient descent from `x`, for `epochs` or else for `batches` minibatches."""
-        return self._compute(jobs.training(self._node, x, step, epochs, batches))
+        return self._turn.offer(Train(self._operand(x), checks.non_negative("step", step), *_length(epochs, batches)))
 
     def private_train(
         self,
@@ -222,35 +214,56 @@ class Client:
     ) -> Request:
         """Like `train`, with Gaussian noise. Clipping each "example" (DP-SGD) protects a record; clipping the
         "difference" from `x`, or the "model", protects the client."""
-        return self._compute(jobs.private_training(self._node, x, step, epochs, noise_multiplier, clip, clipping))
+        noise = Noise(
+            checks.positive("clip", clip),
+            checks.positive("noise_multiplier", noise_multiplier),
+            clipping=checks.choice("clipping", clipping, CLIPPINGS),
+        )
+        step = checks.non_negative("step", step)
+        return self._turn.offer(Train(self._operand(x), step, *_length(epochs, None), noise))
 
     def training_time_s(self, *, epochs: float = 1, batches: int | None = None) -> float:
         """How long `train` takes the slowest client, but for stragglers and a 1% tail: an allowance for deadlines."""
-        return jobs.training_time_s(self._node, epochs, batches)
+        return self._host.training_time_s(*_length(epochs, batches))
 
     def claim_release(self, epsilon: float) -> None:
         """Enter a release that the algorithm noised itself, and that its source claims to be ε-private."""
-        self._node.record_release(Release("laplace", 1 / checks.positive("epsilon", epsilon)), 1)
+        self._host.record_release(Release("laplace", 1 / checks.positive("epsilon", epsilon)))
 
     def elect(self, rule: Rule, round: int | None = None) -> Election:
         """The leader of this round or another, the same for all clients. `rule` picks one from a Ballot."""
-        return self._node.simulation.elections.result(self._node, rule, round or self.round)
+        return self._host.elect(rule, round or self.round)
 
     @property
     def latest_round(self) -> int:
         """The highest round that any node has begun, as a scheduler would announce; one past the last at the end."""
-        return self._node.simulation.latest_round
+        return self._host.latest_round
 
     def skip_to(self, round: int) -> None:
         """Catch up: go straight to a later round. An earlier one changes nothing."""
         if min(round, self.last_round) > self.round:
-            self._node.begin_round(min(round, self.last_round))
+            self._host.begin_round(min(round, self.last_round))
 
-    def _compute(self, job: Computation) -> Request:
-        return Request(self._node, self._computer.perform(job))
+    def _checked_model(self, x: Array) -> Array:
+        if type(x) is not np.ndarray:
+            x = np.asarray(x)
+        if x.shape != self._start.shape or x.dtype.hasobject:
+            found = type(x.flat[0]).__name__ if x.dtype.hasobject else f"shape {x.shape}"
+            raise AlgorithmError(f"a model is an array of shape {self._start.shape}, not {found}")
+        return x
+
+    def _operand(self, x: Array) -> Array:
+        if self.id == self.clients:
+            raise AlgorithmError("the server has no data to compute on")
+        return self._checked_model(x)
 
     def _numbers(self, given: Any) -> list[int]:
         if type(given) is int:
             return [given]
         sites = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        return [int(site) if isinstance(site, int | Integral) else self._setup.network.number(site) for site in sites]
+        return [int(site) if isinstance(site, int | Integral) else self._facts.network.number(site) for site in sites]
+
+
+def _length(epochs: float, batches: int | None) -> tuple[float, int | None]:
+    """How long to train. `batches` takes the place of `epochs`."""
+    return (checks.positive("epochs", epochs), None) if batches is None else (1, checks.count("batches", batches))

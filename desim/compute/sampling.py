@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from desim.arrays import Array
-from desim.engine.message import Message
+from desim.client.message import Message
 from desim.problems.base import Batch
 from desim.seeds import stream
 
@@ -26,7 +26,7 @@ class Probe:
 
 class Sampler:
     def __init__(self, client: int, records: int, seed: int, probe: Probe | None) -> None:
-        self._client, self._records = client, records
+        self.client, self.records = client, records
         self.seed = seed if probe is None else probe.seed
         self.absent_row = None if probe is None else probe.absent_row
         self.noise_scale = 1.0 if probe is None else probe.noise_scale
@@ -36,24 +36,24 @@ class Sampler:
 
     @cached_property
     def _rng(self) -> np.random.Generator:
-        return stream(self.seed, "batch", self._client)
+        return stream(self.seed, "batch", self.client)
 
     @cached_property
     def noise_rng(self) -> np.random.Generator:
-        return stream(self.seed, "noise", self._client)
+        return stream(self.seed, "noise", self.client)
 
     def _batch(self, round: int, rows: Array) -> Batch:
         self._draws += 1
         if self.absent_row is not None:
             rows = rows[rows != self.absent_row]
-        return Batch._make((self._client, round, rows, self._draws - 1))
+        return tuple.__new__(Batch, (self.client, round, rows, self._draws - 1))  # Twice as quick as Batch(…).
 
     def minibatch(self, round: int, size: int) -> Batch:
         """The next of a shuffled pass. A remainder too small for a batch waits for its luck in the next pass."""
-        if size >= self._records:
+        if size >= self.records:
             return self._batch(round, self._all_rows)
         if len(self._unused) < size:
-            self._unused = self._rng.permutation(self._records)
+            self._unused = self._rng.permutation(self.records)
         rows, self._unused = self._unused[:size], self._unused[size:]
         return self._batch(round, rows)
 
@@ -61,5 +61,5 @@ class Sampler:
         """Each record on its own with probability `rate`, which is what amplification by sampling assumes."""
         if rate >= 1:
             return self._batch(round, self._all_rows)
-        size = self._rng.binomial(self._records, rate)
-        return self._batch(round, self._rng.choice(self._records, size, replace=False))
+        size = self._rng.binomial(self.records, rate)
+        return self._batch(round, self._rng.choice(self.records, size, replace=False))

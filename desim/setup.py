@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from desim.client.algorithm import Algorithm
 from desim.distributions import Distribution
-from desim.engine.algorithm import Algorithm
-from desim.engine.evaluation import EvaluationPlan
-from desim.engine.graphs import Graphs
+from desim.measure.evaluation import EvaluationPlan
 from desim.network.network import Network
+from desim.network.round_graphs import Graphs
 from desim.problems.base import Objective
 
 
@@ -31,3 +31,7 @@ class Setup:
     @property
     def has_server(self) -> bool:
         return hasattr(self.algorithm, "serve")
+
+    @property
+    def nodes(self) -> int:
+        return self.network.clients + self.has_server

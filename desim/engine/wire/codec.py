@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from desim.arrays import Array
+from desim.client.message import Message
 from desim.compression import Compression, Patch
-from desim.engine.message import Message
 
 
 class _Packed(NamedTuple):

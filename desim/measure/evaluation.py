@@ -15,10 +15,6 @@ _LARGE_SAMPLE, _SMALL_SAMPLE = 100, 4
 _FEWEST_EVALUATIONS = 10
 
 
-class Diverged(Exception):
-    """A model or its loss has overflowed."""
-
-
 @dataclass(frozen=True)
 class Evaluation:
     """Measure `every` so many rounds and at the end, and a random sample of so many `clients`.

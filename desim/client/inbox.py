@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from desim.arrays import Array
-from desim.engine.message import Message
+from desim.client.message import Message
 from desim.errors import AlgorithmError
 
 _STACKED_NUMBERS = 2**14  # Above this, copying the values into one matrix costs more than it saves.

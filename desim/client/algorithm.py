@@ -3,16 +3,14 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
 from desim import checks
+from desim.client.client import Client
 from desim.compression import Compression
 from desim.errors import SettingError
 from desim.network.network import Network
 from desim.privacy.release import ADJACENCIES
-
-if TYPE_CHECKING:
-    from desim.engine.client import Client
 
 Step = float | Callable[[int], float]
 Program = Generator[Any, Any, Any]
@@ -112,7 +110,7 @@ class Algorithm(ABC):
             self.description = description
 
     @abstractmethod
-    def run(self, client: "Client") -> Program:
+    def run(self, client: Client) -> Program:
         """One client's life, as a generator that yields whatever takes simulated time.
 
         An algorithm that also defines `serve(self, server)` gets one more node for it, linked to and from each client.

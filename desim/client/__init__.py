@@ -1,0 +1,1 @@
+"""All that an algorithm sees. It knows no engine."""

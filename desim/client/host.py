@@ -1,0 +1,69 @@
+"""What a client needs of an engine, beside the answers to its requests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from desim.arrays import Array
+from desim.client.elections import Election, Rule
+from desim.client.message import Message
+from desim.network.graph import Neighbourhood
+from desim.network.network import Network
+from desim.privacy.release import Release
+from desim.problems.base import Objective
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is the same for every node, throughout a run."""
+
+    network: Network
+    objective: Objective
+    nodes: int  # The clients, and the server if there is one.
+    seed: int
+    last_round: int
+    patience_s: float
+    mean_records: float
+
+
+class Host(Protocol):
+    """One node's state, and what it can do at once. The client has checked every argument."""
+
+    id: int
+    seed: int  # Of the node's own random streams.
+
+    @property
+    def time_s(self) -> float: ...
+
+    @property
+    def round(self) -> int: ...
+
+    @property
+    def latest_round(self) -> int: ...
+
+    @property
+    def neighbourhood(self) -> Neighbourhood: ...
+
+    @property
+    def mean_degree(self) -> float: ...
+
+    @property
+    def model(self) -> Array:
+        """The last one reported."""
+
+    def begin_round(self, round: int) -> None: ...
+
+    def next_round(self) -> bool:
+        """Move on, past any rounds that went by while the node was down. False after the last."""
+
+    def report(self, model: Array) -> None: ...
+
+    def send(self, receivers: Sequence[int], message: Message) -> None: ...
+
+    def relay(self, targets: Sequence[int], message: Message, copies: int, retries: int) -> None: ...
+
+    def record_release(self, release: Release) -> None: ...
+
+    def elect(self, rule: Rule, round: int) -> Election: ...
+
+    def training_time_s(self, epochs: float, batches: int | None) -> float: ...

@@ -1,0 +1,66 @@
+"""What an algorithm yields. A request is plain data: it does nothing until an engine interprets it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from desim.arrays import Array
+from desim.client.message import Message
+
+CLIPPINGS = ("example", "difference", "model")
+
+
+class Request:
+    """Something that takes simulated time."""
+
+    __slots__ = ()
+
+
+@dataclass(slots=True)
+class Gather(Request):
+    """Each in-neighbour's message with this `stamp`. Without `patience_s`, the run's pacing ends the wait."""
+
+    stamp: int
+    patience_s: float | None
+    reuse: bool
+    max_age: float
+
+
+@dataclass(slots=True)
+class Receive(Request):
+    patience_s: float
+    where: Callable[[Message], bool] | None
+    until_next_round: bool
+
+
+@dataclass(slots=True)
+class Sleep(Request):
+    duration_s: float
+
+
+@dataclass(slots=True)
+class Noise:
+    """A clip, and either the noise in clips or the total `epsilon` of one such release a round."""
+
+    clip: float
+    multiplier: float | None
+    epsilon: float | None = None
+    mechanism: str = "gaussian"
+    clipping: str = "example"
+
+
+@dataclass(slots=True)
+class Gradient(Request):
+    x: Array
+    batch_size: int | None
+    noise: Noise | None = None
+
+
+@dataclass(slots=True)
+class Train(Request):
+    """Descent from `x` for `batches` minibatches or, without those, for `epochs`."""
+
+    x: Array
+    step: float
+    epochs: float
+    batches: int | None
+    noise: Noise | None = None

@@ -1,0 +1,1 @@
+"""From requests to numbers: sampling, batching, clipping and noise. There is no clock here."""

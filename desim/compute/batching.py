@@ -1,0 +1,81 @@
+"""Does many clients' jobs at once, on several cores where that pays."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from desim.arrays import Array
+from desim.compute.jobs import Job
+from desim.privacy.release import Release
+from desim.problems.base import Objective, clip_factors
+from desim.threads import spread
+
+_SHARED_NUMBERS = 2**17  # Above this, results are copied, or one kept row would hold a large batch in memory.
+
+
+class Batcher:
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+
+    def run(self, jobs: list[Job]) -> None:
+        """Set each job's `result`."""
+        kinds: defaultdict[tuple[Release | None, bool], list[Job]] = defaultdict(list)
+        for job in jobs:
+            kinds[job.each_gradient, job.step is None].append(job)
+        groups = []
+        for (_, gradient_only), alike in kinds.items():
+            if not gradient_only:
+                alike.sort(key=lambda job: -job.steps)
+            groups += self._objective.grouped(alike)
+        # A client that crashed and came back can have two jobs, which must draw their records in order.
+        if len(groups) > 1 and self._objective.concurrent and len({job.sampler for job in jobs}) == len(jobs):
+            spread(self._run_group, groups)
+        else:
+            for group in groups:
+                self._run_group(group)
+
+    def _run_group(self, group: list[Job]) -> None:
+        models = np.array([job.x for job in group], dtype=self._objective.initial_model.dtype)
+        results = self._gradients(group, models) if group[0].step is None else self._train(group, models)
+        for job, result in zip(group, results, strict=True):
+            if job.final is not None:
+                result = self._noised(job, job.final, result)
+            job.result = result if results.size <= _SHARED_NUMBERS else result.copy()
+
+    def _gradients(self, jobs: list[Job], models: Array) -> Array:
+        release = jobs[0].each_gradient
+        if release is None or release.clip is None:
+            batches = [job.sampler.minibatch(job.round, int(job.batch_size)) for job in jobs]
+            return self._objective.gradients(models, batches)
+        batches = [job.sampler.poisson(job.round, release.sampling_rate) for job in jobs]
+        sums = self._objective.clipped_sums(models, batches, release.clip, release.norm)
+        for job, row in zip(jobs, sums, strict=True):
+            row += _noise(job, release, len(row))
+        sums /= jobs[0].batch_size
+        return sums + self._objective.ridge * models if self._objective.ridge else sums
+
+    def _train(self, jobs: list[Job], models: Array) -> Array:
+        """Jobs come longest first, so those with steps to go are always at the front."""
+        step_sizes, busy = np.array([[job.step] for job in jobs], dtype=models.dtype), len(jobs)
+        for done in range(jobs[0].steps):
+            while jobs[busy - 1].steps <= done:
+                busy -= 1
+            moves = self._gradients(jobs[:busy], models[:busy])
+            moves *= step_sizes[:busy]
+            models[:busy] -= moves
+        return models
+
+    @staticmethod
+    def _noised(job: Job, release: Release, trained: Array) -> Array:
+        base = job.x if job.final_on_difference else 0
+        # Training that overflowed contributes nothing: a NaN would pass through the noise and give itself away.
+        silent = job.sampler.absent_row is not None or not np.isfinite(trained).all()
+        term = np.zeros_like(trained) if silent else trained - base
+        term *= clip_factors(np.linalg.norm(term.astype(float), release.norm), release.clip or 0.0)
+        return (base + term + _noise(job, release, len(term))).astype(trained.dtype)
+
+
+def _noise(job: Job, release: Release, size: int) -> Array:
+    sampler = job.sampler
+    scale = release.noise_multiplier * (release.clip or 0.0) * sampler.noise_scale
+    return scale * release.standard_noise(sampler.noise_rng, size)

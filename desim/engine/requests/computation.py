@@ -1,0 +1,85 @@
+"""Computations take simulated time. When the first falls due, all that are outstanding run as one batch."""
+
+import math
+from collections.abc import Sequence
+
+from desim.client.algorithm import Program
+from desim.client.requests import Gradient, Train
+from desim.compute.batching import Batcher
+from desim.compute.jobs import Job, Jobs
+from desim.compute.sampling import Sampler
+from desim.distributions import draws
+from desim.engine.clock import COMPUTATION, Clock
+from desim.engine.life import Life
+from desim.engine.liveness import Liveness
+from desim.engine.rounds import Rounds
+from desim.privacy.ledger import Ledger
+from desim.privacy.release import Release
+from desim.setup import Setup
+from desim.trace.events import REASON, EventLog
+
+_RAW, _PRIVATE = REASON["raw"], REASON["private"]
+_ROUNDING_S = 1e-12
+
+
+class Computer:
+    def __init__(
+        self,
+        setup: Setup,
+        clock: Clock,
+        log: EventLog,
+        liveness: Liveness,
+        rounds: Rounds,
+        ledger: Ledger,
+        jobs: Jobs,
+        samplers: Sequence[Sampler],
+    ) -> None:
+        self._clock, self._log, self._liveness, self._rounds, self._ledger = clock, log, liveness, rounds, ledger
+        self._jobs, self._samplers, self._batcher = jobs, samplers, Batcher(setup.objective)
+        self._next_minibatch_s = [draws(each, setup.seed, "compute", id) for id, each in enumerate(setup.compute_s)]
+        self._slow_minibatch_s = float(max(compute_s.quantile(0.99) for compute_s in set(setup.compute_s)))
+        self._slowdowns: dict[int, list[float]] = {}
+        self._outstanding: list[Job] = []
+
+    def gradient(self, life: Life, request: Gradient) -> Program:
+        return self._perform(life, self._jobs.gradient(self._samplers[life.node], self._rounds.of[life.node], request))
+
+    def train(self, life: Life, request: Train) -> Program:
+        return self._perform(life, self._jobs.training(self._samplers[life.node], self._rounds.of[life.node], request))
+
+    def training_time_s(self, epochs: float, batches: int | None) -> float:
+        return self._jobs.most_steps(epochs, batches) * self._slow_minibatch_s
+
+    def switch_slowdown(self, node: int, factor: float, begins: bool) -> float:
+        """Returns the product of the node's slowdowns."""
+        factors = self._slowdowns.setdefault(node, [])
+        factors.append(factor) if begins else factors.remove(factor)
+        return math.prod(factors)
+
+    def record_release(self, node: int, release: Release, count: int) -> None:
+        self._ledger.add(node, release, count)
+        self._log.add_release(self._clock.now, self._rounds.of[node], node, release, count)
+
+    def _perform(self, life: Life, job: Job) -> Program:
+        node, clock, down, down_s = life.node, self._clock, self._liveness.down, self._liveness.down_s
+        duration_s = job.steps * self._next_minibatch_s[node]() * self._jobs.minibatches_a_step(job)
+        if node in self._slowdowns:
+            duration_s *= math.prod(self._slowdowns[node])
+        self._outstanding.append(job)
+        due_s, paused_s = clock.now + duration_s, down_s[node]
+        yield clock.until(life.signal, due_s, COMPUTATION)
+        while down[node] or down_s[node] != paused_s:  # Time spent paused is made up for.
+            yield from life.recovery()
+            due_s, paused_s = due_s + down_s[node] - paused_s, down_s[node]
+            if due_s > clock.now + _ROUNDING_S:
+                yield clock.until(life.signal, due_s, COMPUTATION)
+        if job.result is None:
+            jobs, self._outstanding = self._outstanding, []
+            self._batcher.run(jobs)
+        release = job.each_gradient or job.final
+        self._log.add_compute(clock.now, job.round, node, _PRIVATE if release else _RAW, duration_s)
+        if release is None:
+            self._ledger.touched_raw.add(node)
+        else:
+            self.record_release(node, release, job.steps if job.each_gradient else 1)
+        return job.result

@@ -1,0 +1,44 @@
+"""Waiting for one message."""
+
+from desim.client.algorithm import Program
+from desim.client.requests import Receive
+from desim.engine.clock import Clock
+from desim.engine.life import Life
+from desim.engine.rounds import Rounds
+from desim.engine.wire.mailbox import Mailbox, Mailboxes
+from desim.trace.events import EventLog
+
+
+class Receiver:
+    def __init__(
+        self, clock: Clock, log: EventLog, rounds: Rounds, mailboxes: Mailboxes, *, asynchronous: bool
+    ) -> None:
+        self._clock, self._log, self._rounds, self._mailboxes = clock, log, rounds, mailboxes
+        self._asynchronous = asynchronous
+        self._idle: dict[Mailbox, None] = {}  # Those that wait for the next round, in a fixed order.
+        rounds.opened.subscribe(self._wake_idle)
+
+    def play(self, life: Life, request: Receive) -> Program:
+        node, clock, rounds, start_s = life.node, self._clock, self._rounds, self._clock.now
+        mailbox, round = self._mailboxes.of[node], rounds.of[node]
+        deadline_s, waited = start_s + request.patience_s, False
+        while (message := mailbox.take(request.where, round)) is None:
+            if request.until_next_round and rounds.latest > round:
+                break
+            if waited and clock.now >= deadline_s:
+                if request.patience_s and not self._asynchronous:
+                    self._log.add(clock.now, "timeout", round, node, value=clock.now - start_s)
+                break
+            mailbox.receiving, waited = request, True
+            if request.until_next_round:
+                self._idle[mailbox] = None
+            yield mailbox.wait(life.signal, deadline_s)
+            mailbox.receiving = None
+            self._idle.pop(mailbox, None)
+            yield from life.recovery()
+        return message
+
+    def _wake_idle(self, round: int) -> None:
+        for mailbox in self._idle:
+            mailbox.wake()
+        self._idle.clear()

@@ -1,0 +1,1 @@
+"""The one path of a message: codec, relay, lines, link and mailbox."""

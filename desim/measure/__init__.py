@@ -1,0 +1,1 @@
+"""From reported models to results. There is no clock here."""

@@ -1,0 +1,18 @@
+"""A reported model, and what is measured of it."""
+
+from dataclasses import dataclass, field
+
+from desim.arrays import Array
+from desim.privacy.release import Spending
+
+
+@dataclass(slots=True)
+class Report:
+    """A row of the metrics, in the making. `values` goes by column, and lacks what was not measured."""
+
+    client: int
+    round: int
+    time_s: float
+    model: Array
+    account: tuple[Spending, str] | None = None  # Accounting is slow, so ε waits until the row is written.
+    values: dict[str, float] = field(default_factory=dict)
