@@ -85,7 +85,7 @@ from .scenario import Scenario as Scenario
 from .sweeps.sweep import sweep as sweep
 from .version import __version__ as __version__
 from .views.comparison import Comparison as Comparison
-from .views.comparison import compare as compare
 from .views.export import export as export
+from .views.loading import compare as compare
 from .views.loading import load as load
 from .views.run import Run as Run

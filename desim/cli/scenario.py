@@ -34,7 +34,6 @@ def scenario(
     found = ScenarioFile.find(file)
     knobs = found.parse(split_settings(settings or []))
     from desim.runner import run
-    from desim.views.summary import summary_text
 
     folder = out or new_folder(found.path.stem)
     try:
@@ -45,7 +44,7 @@ def scenario(
         elif isinstance(error, KeyboardInterrupt) and folder.exists():
             print(f"Interrupted. What was written is in {folder}, marked unfinished.", file=sys.stderr)
         raise
-    print(summary_text(result))
+    print(result)
     print(f"\nRun folder: {folder}\nPicture:    {folder / 'overview.png'}\nReplay it:  desim report {folder}")
 
 

@@ -4,30 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from desim.errors import SettingError
+from desim.views.folder.run_folder import RunFolder
+from desim.views.folder.run_set import Member
 from desim.views.tables import learning, mixing, timing, traffic
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from desim.views.run import Run
-
-
-@dataclass(frozen=True)
-class Member:
-    """A run within a comparison. Members of one variant differ only in their seed."""
-
-    run: Run
-    name: str = ""
-    variant: str = ""
-    knobs: dict[str, Any] = field(default_factory=dict)
 
 
 class Analysis(ABC):
@@ -38,7 +27,7 @@ class Analysis(ABC):
     def _members(self) -> list[Member]: ...
 
     @abstractmethod
-    def _table(self, build: Callable[[Run], pd.DataFrame]) -> pd.DataFrame: ...
+    def _table(self, build: Callable[[RunFolder], pd.DataFrame]) -> pd.DataFrame: ...
 
     def progress(self) -> pd.DataFrame:
         """A row per algorithm and measured round: means over clients, the largest ε, and the bytes sent so far."""

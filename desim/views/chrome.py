@@ -11,16 +11,16 @@ import pyarrow.compute as pc
 
 from desim import checks
 from desim.trace.folder import scan
-from desim.views.export import writing
-from desim.views.run import Run
+from desim.views.folder.run_folder import RunFolder
 from desim.views.tables.scanning import node_names
 from desim.views.tables.timing import GOES_DOWN, down_spells
+from desim.views.writing import writing
 
 ROWS_AT_ONCE = 10_000  # As Python objects, rows take a hundred times the room.
 IN_THE_FRAME = ("algorithm", "time_s", "kind", "client", "duration_s")
 
 
-def write_chrome_trace(run: Run, path: Path, *, only: Iterable[str] = (), until_s: float | None = None) -> int:
+def write_chrome_trace(run: RunFolder, path: Path, *, only: Iterable[str] = (), until_s: float | None = None) -> int:
     """Stream the events to ``path``, and return how many entries it holds."""
     labels = [checks.choice("algorithm", label, run.labels) for label in dict.fromkeys(only)] or run.labels
     window_s = float("inf") if until_s is None else checks.positive("until_s", until_s)
@@ -35,7 +35,7 @@ def write_chrome_trace(run: Run, path: Path, *, only: Iterable[str] = (), until_
     return written
 
 
-def _entries(run: Run, label: str, until_s: float) -> Iterator[dict[str, Any]]:
+def _entries(run: RunFolder, label: str, until_s: float) -> Iterator[dict[str, Any]]:
     process = run.labels.index(label) + 1
     names = node_names(run)
     if not run.info["algorithms"][process - 1].get("server"):

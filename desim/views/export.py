@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,11 @@ from typing import Any
 import pandas as pd
 
 from desim import checks
-from desim.errors import FileError, SettingError
-from desim.trace.writer import whole_file
+from desim.errors import SettingError
 from desim.views import formatting
-from desim.views.run import Run
+from desim.views.chrome import write_chrome_trace
+from desim.views.folder.run_folder import RunFolder
+from desim.views.writing import writing
 
 FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 FIGURE_DPI = 200
@@ -39,9 +39,7 @@ def export(item: Any, path: str | Path) -> Path:
         content = TABLE_WRITERS[suffix](_flat(item))
         with writing(path) as draft:
             draft.write_text(content, encoding="utf-8", newline="")
-    elif isinstance(item, Run):
-        from desim.views.chrome import write_chrome_trace
-
+    elif isinstance(item, RunFolder):
         _require("a run's Chrome trace", suffix, (".json",))
         write_chrome_trace(item, path)
     elif hasattr(figure := getattr(item, "figure", item), "savefig"):
@@ -54,19 +52,6 @@ def export(item: Any, path: str | Path) -> Path:
     else:
         raise SettingError(f"export takes a table, a figure or a run, not {type(item).__name__}")
     return path
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """A name to write to, which becomes ``path`` once it is whole."""
-    if path.name in ("run.json", "sweep.json") and path.exists():
-        raise FileError(f"{path} describes a run, and writing over it would lose that run. Choose another name")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with whole_file(path) as draft:
-            yield draft
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def _require(what: str, suffix: str, known: tuple[str, ...]) -> None:

@@ -1,39 +1,48 @@
-"""Opens a folder as what it is: a run or a sweep."""
+"""Opens folders as what they are: a Run, or a Comparison of several."""
 
-import json
+from collections.abc import Iterable, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from desim.errors import FileError, warn
-from desim.trace.schema import FORMAT_VERSION
-from desim.views.analysis import Member
-from desim.views.comparison import Comparison, knob_text, sweep_knobs
+from desim import checks
+from desim.errors import SettingError
+from desim.views.comparison import Comparison
+from desim.views.folder.sweep_folder import is_sweep, read_sweep
+from desim.views.folder.variants import as_members, variant_names
 from desim.views.run import Run
 
 
 def load(folder: str | Path) -> Any:
     """Open a run folder as a Run, or a sweep folder as a Comparison. Nothing in it is executed."""
-    path = Path(folder).expanduser()
-    return _load_sweep(path.absolute()) if (path / "sweep.json").exists() else Run(folder)
+    path = Path(folder).expanduser().absolute()
+    if not is_sweep(path):
+        return Run(folder)
+    sweep = read_sweep(path, Run)
+    return Comparison(sweep.members, folder=path, info=sweep.info)
 
 
-def _load_sweep(folder: Path) -> Comparison:
-    manifest = folder / "sweep.json"
-    try:
-        info = json.loads(manifest.read_text(encoding="utf-8"))
-        version = int(info["format_version"])
-        if version <= FORMAT_VERSION:
-            entries = [(run["status"], folder / run["folder"], sweep_knobs(info, run)) for run in info["runs"]]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise FileError(f"{manifest} is damaged ({type(error).__name__}: {error})") from error
-    if version > FORMAT_VERSION:
-        raise FileError(f"{folder} has format {version}, and this desim reads up to {FORMAT_VERSION}. Upgrade desim")
-    pending = sum(status == "pending" for status, _, _ in entries)
-    if pending:
-        warn(f"{folder}: {pending} of the sweep's {len(entries)} runs have not finished. Run it again to resume")
-    members = [
-        Member(Run(path), path.name, knob_text(knobs, info["grid"]), knobs)
-        for status, path, knobs in entries
-        if status == "complete"
-    ]
-    return Comparison(members, folder=folder, info=info)
+def compare(runs: Iterable[Any] | Mapping[str, Any]) -> Comparison:
+    """Put runs, or their folders, side by side.
+
+    In a list, runs of one scenario and the same knobs form a variant. A dict names the variants itself:
+    ``{"before": [run_a, run_b], "after": run_c}``.
+    """
+    if isinstance(runs, Mapping):
+        named = [(str(variant), run) for variant, group in runs.items() for run in _opened(group)]
+        variants, opened = [variant for variant, _ in named], [run for _, run in named]
+    else:
+        opened = _opened(runs)
+        variants = variant_names(opened)
+    if not opened:
+        raise SettingError("compare needs at least one run")
+    return Comparison(as_members(opened, variants))
+
+
+def _opened(source: Any) -> list[Run]:
+    if isinstance(source, str | PathLike):
+        source = load(Path(source))
+    if isinstance(source, Run | Comparison):
+        return [source] if isinstance(source, Run) else source.runs
+    checks.instance("each thing to compare", source, Iterable, "a run or its folder")
+    return [run for item in source for run in _opened(item)]

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from desim.views.run import Run
+from desim.views.folder.run_folder import RunFolder
 
 # Okabe and Ito's palette without its yellow, which a projector washes out, then three of Paul Tol's.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#333333", "#882255", "#999933", "#332288")
 INK, MUTED, GRID = "#1b2430", "#5b6675", "#e3e7ec"
 
 
-def positions(runs: list[Run]) -> dict[str, int]:
+def positions(runs: list[RunFolder]) -> dict[str, int]:
     """A distinct number for each label: its position in the scenario, so that --only keeps its colour."""
     taken: dict[str, int] = {}
     for run in runs:

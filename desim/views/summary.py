@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
-from rich.cells import cell_len, chop_cells
 
 from desim.views import formatting
-
-if TYPE_CHECKING:
-    from desim.views.run import Run
-
-WIDTH = 80
-GAP = "  "
-CHANCE_MARGIN = 0.05  # An accuracy this close to guessing is called "at chance".
+from desim.views.folder.run_folder import RunFolder
+from desim.views.tables.troubles import at_chance
 
 
 @dataclass(frozen=True)
@@ -63,24 +56,12 @@ def cells(summary: pd.DataFrame, columns: tuple[Column, ...]) -> dict[Column, li
     return {column: text for column, text in texts.items() if set(text) - {formatting.MISSING}}
 
 
-def at_chance(run: Run) -> list[str]:
-    """The labels whose final accuracy is about that of guessing."""
-    chance = (run.info.get("problem") or {}).get("chance_accuracy")
-    if chance is None:
-        return []
-    return list(run.summary.loc[run.summary["accuracy"] <= chance + CHANCE_MARGIN, "algorithm"])
-
-
-def diverged(run: Run) -> list[str]:
-    return list(run.summary.loc[run.summary["status"] == "diverged", "algorithm"])
-
-
 def column_note(summary: pd.DataFrame) -> str:
     shown = cells(summary, RESULT_COLUMNS + COST_COLUMNS)
     return " ".join(f"{column.heading}: {column.meaning}." for column in shown if column.meaning)
 
 
-def algorithm_notes(run: Run) -> dict[str, str]:
+def algorithm_notes(run: RunFolder) -> dict[str, str]:
     """For each label: what the algorithm is, and whatever a reader needs to make sense of its row."""
     rows = {row["algorithm"]: row for row in run.summary.to_dict("records")}
     guessing = at_chance(run)
@@ -96,7 +77,7 @@ def algorithm_notes(run: Run) -> dict[str, str]:
     return notes
 
 
-def sample_notes(run: Run) -> list[str]:
+def sample_notes(run: RunFolder) -> list[str]:
     """Wherever the measurements are of a sample."""
     notes = []
     samples: dict[str, list[str]] = {}
@@ -116,27 +97,6 @@ def sample_notes(run: Run) -> list[str]:
     if records and records < run.clients["records"].sum():
         notes.append(f"Loss was measured on a sample of {records:,} training records.")
     return notes
-
-
-def unfinished_note(info: dict[str, Any]) -> str:
-    cause = f" ({info['error']})" if info.get("error") else ""
-    return f"This run is unfinished: its status is {info['status']!r}{cause}. Only what it wrote so far is shown."
-
-
-def summary_text(run: Run) -> str:
-    """What ``desim scenario`` prints: the table, its notes, and the scenario's own description."""
-    blocks = [] if run.status == "complete" else [_wrap(unfinished_note(run.info))]
-    if len(run.summary):
-        labels = list(run.summary["algorithm"])
-        result, cost = cells(run.summary, RESULT_COLUMNS), cells(run.summary, COST_COLUMNS)
-        label_width = max(map(cell_len, ["algorithm", *labels]))
-        fits = label_width + sum(_width(*item) + len(GAP) for item in (result | cost).items()) <= WIDTH
-        blocks += [_table(labels, part) for part in ([result | cost] if fits else [result, cost]) if part]
-        blocks.append(_wrap(column_note(run.summary)))
-    blocks.append("\n".join(_wrap(f"{label}: {note}", "  ") for label, note in algorithm_notes(run).items() if note))
-    blocks.append("\n".join(map(_wrap, sample_notes(run))))
-    blocks += map(_wrap, paragraphs(run.info))
-    return "\n\n".join(block for block in blocks if block)
 
 
 def paragraphs(info: dict[str, Any]) -> list[str]:
@@ -164,27 +124,3 @@ def _privacy(row: dict[Any, Any]) -> str:
 def _sentence(text: str) -> str:
     text = " ".join(text.split())
     return text if text.endswith((".", "!", "?")) else f"{text}."
-
-
-def _wrap(text: str, indent: str = "") -> str:
-    return textwrap.fill(text, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
-
-
-def _width(column: Column, texts: list[str]) -> int:
-    return max(map(len, [column.heading, *texts]))
-
-
-def _table(labels: list[str], columns: dict[Column, list[str]]) -> str:
-    widths = [_width(*item) for item in columns.items()]
-    room = WIDTH - sum(width + len(GAP) for width in widths)
-    label_width = min(room, max(map(cell_len, ["algorithm", *labels])))
-
-    def lines(label: str, texts: Any) -> list[str]:
-        numbers = "".join(GAP + text.rjust(width) for text, width in zip(texts, widths, strict=True))
-        if cell_len(label) > label_width:  # A long label goes above its numbers: cut short, two could look alike.
-            return [*chop_cells(label, WIDTH), " " * label_width + numbers]
-        return [label + " " * (label_width - cell_len(label)) + numbers]
-
-    header = lines("algorithm", [column.heading for column in columns])
-    body = [line for label, *texts in zip(labels, *columns.values(), strict=True) for line in lines(label, texts)]
-    return "\n".join([*header, "-" * len(header[-1]), *body])

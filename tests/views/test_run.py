@@ -10,7 +10,6 @@ import pytest
 import desim as ds
 from desim.errors import FileError
 from desim.views import formatting
-from desim.views.summary import summary_text
 
 
 def test_tables_are_what_pandas_reads(lossy):
@@ -71,7 +70,7 @@ def test_an_interrupted_run_opens_with_a_warning_and_has_a_report(tmp_path):
 
 
 def test_the_summary_explains_chance_and_privacy(lossy):
-    text = summary_text(lossy)
+    text = str(lossy)
     words = " ".join(text.split())
     assert max(map(len, text.splitlines())) <= 80
     assert f"{lossy.summary['accuracy'][0]:.1%}" in text
@@ -93,7 +92,7 @@ def test_the_summary_fits_with_long_labels_and_huge_numbers(lossy, tmp_path):
     }
     lossy.summary.assign(**huge).replace({"dgd": label}).to_parquet(folder / "summary.parquet")
     (folder / "run.json").write_text(json.dumps(lossy.info).replace('"dgd"', json.dumps(label)))
-    text = summary_text(ds.load(folder))
+    text = str(ds.load(folder))
     assert max(map(len, text.splitlines())) <= 80
     assert "-1.2e250" in text
     assert label in text.replace("\n", "")

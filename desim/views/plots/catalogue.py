@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -10,25 +12,36 @@ from matplotlib.axes import Axes
 from desim import checks
 from desim.errors import SettingError
 from desim.views import palette
-from desim.views.analysis import Member
-from desim.views.comparison import varying
-from desim.views.plots import bars, clients, curves
-from desim.views.plots.privacy import privacy
+from desim.views.folder.run_set import Member
+from desim.views.plots import curves, kinds
+from desim.views.plots.measures import MEASURES
 from desim.views.plots.style import Request, theme
-from desim.views.tables.learning import NotMeasuredError
+from desim.views.tables.missing import NotMeasuredError
 
-OF_ONE_RUN: dict[str, Callable[[Request], Axes]] = {
-    "delivery": bars.delivery,
-    "staleness": bars.staleness,
-    "time": bars.time,
-    "split": clients.split,
-    "mixing": clients.mixing,
-    "links": clients.links,
-    "client_traffic": clients.client_traffic,
-    "client_time": clients.client_time,
-    "client_regret": clients.client_regret,
+
+@dataclass(frozen=True)
+class Kind:
+    """A plot other than the curve of a measure. Requests that it does not take are refused before it is called."""
+
+    function: str  # "file:function" in kinds/; as text, so that one line registers a plot
+    takes_x: bool = False
+    takes_many_runs: bool = False
+
+
+KINDS = {
+    "traffic": Kind("totals:traffic", takes_x=True, takes_many_runs=True),
+    "privacy": Kind("privacy:privacy", takes_many_runs=True),
+    "delivery": Kind("totals:delivery"),
+    "staleness": Kind("totals:staleness"),
+    "time": Kind("totals:time", takes_x=True, takes_many_runs=True),
+    "split": Kind("clients:split"),
+    "mixing": Kind("clients:mixing"),
+    "links": Kind("clients:links"),
+    "client_traffic": Kind("clients:client_traffic"),
+    "client_time": Kind("clients:client_time"),
+    "client_regret": Kind("clients:client_regret"),
 }
-NAMES = (*curves.MEASURES, "traffic", "privacy", *OF_ONE_RUN)
+NAMES = (*MEASURES, *KINDS)
 MAX_WIDTH_IN = 50
 
 
@@ -36,10 +49,10 @@ def plot(
     members: list[Member],
     name: str,
     *,
-    x: str | None,
-    only: str | Iterable[str] | None,
-    ax: Axes | None,
-    width_in: float | None,
+    x: str | None = None,
+    only: str | Iterable[str] | None = None,
+    ax: Axes | None = None,
+    width_in: float | None = None,
 ) -> Any:
     checks.choice("plot", name, NAMES)
     if width_in is not None:
@@ -60,30 +73,11 @@ def plot(
 
 
 def _draw(request: Request, name: str) -> Axes:
-    several = len(request.members) > 1
-    measure = (curves.MEASURES | {"traffic": curves.TRAFFIC} | ({"time": curves.TIME} if several else {})).get(name)
-    if measure is None:
-        if request.x is not None:
-            raise SettingError(f"the {name} plot takes no x")
-        if name != "privacy" and several:
-            raise SettingError(f"the {name} plot shows one run; pick it, as in comparison.runs[0].plot({name!r})")
-        return privacy(request) if name == "privacy" else OF_ONE_RUN[name](request)
-    if knob := _knob(request):
-        return curves.over_knob(request, measure, knob)
-    if name == "traffic" and request.x is None and len({member.variant for member in request.members}) == 1:
-        return bars.traffic(request)
-    return curves.over_run(request, measure)
-
-
-def _knob(request: Request) -> str | None:
-    """The knob on the horizontal axis: the one asked for, or by default the first that varies."""
-    knobs = [member.knobs for member in request.members]
-    if request.x is None:
-        return next((name for name in varying(knobs) if all(name in some for some in knobs)), None)
-    if request.x in curves.AXES:
-        return None
-    names = list(dict.fromkeys(name for some in knobs for name in some))
-    name = request.x if request.x in names else str(request.x).removeprefix("knob_")
-    if name not in names:
-        raise SettingError(f"unknown x {request.x!r}. {checks.suggestion(str(request.x), [*curves.AXES, *names])}")
-    return name
+    if name in MEASURES:
+        return curves.curve(request, MEASURES[name])
+    kind = KINDS[name]
+    if request.x is not None and not kind.takes_x:
+        raise SettingError(f"the {name} plot takes no x")
+    if len(request.members) > 1 and not kind.takes_many_runs:
+        raise SettingError(f"the {name} plot shows one run; pick it, as in comparison.runs[0].plot({name!r})")
+    return resolve_name(f"{kinds.__name__}.{kind.function}")(request)

@@ -2,61 +2,51 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from desim.views import palette, summary
-from desim.views.analysis import Member
-from desim.views.comparison import knob_text, varying
-from desim.views.plots.lines import LOG_RATIO, Line, Scale, captioned, draw, fit_scale, set_scale
+from desim import checks
+from desim.errors import SettingError
+from desim.views.folder.run_folder import RunFolder
+from desim.views.folder.run_set import Member, knob_text, shared_varying, varying
+from desim.views.plots.lines import LOG_RATIO, Line, captioned, draw, set_scale
+from desim.views.plots.measures import AXES, COSTS, TIME, TRAFFIC, Measure, measure_scale, set_measure_axis
 from desim.views.plots.style import Request, text, tick_text
-from desim.views.run import Run
 from desim.views.tables import learning
 from desim.views.tables.intervals import over_seeds
+from desim.views.tables.missing import NEEDS, NotMeasuredError
+from desim.views.tables.troubles import by_label
 
 MAX_PANELS = 12
 MAX_TIMES = 300
-# Curves share a start, so one far above it has run away. Final values may rightly differ by much more.
-FINAL_RUNAWAY_RATIOS = dict.fromkeys(("loss", "test_loss", "regret", "static_regret", "average_regret"), 10_000)
-RUNAWAY_RATIOS = FINAL_RUNAWAY_RATIOS | dict.fromkeys(("loss", "test_loss", "gap"), 100)
-COSTS = ("epsilon", "megabytes", "time_s")  # These are as real for an algorithm that learned nothing.
-CUMULATIVE = ("regret", "static_regret", *COSTS)
 
 
-@dataclass(frozen=True)
-class Measure:
-    column: str
-    title: str
-    default_x: str = "round"
+def curve(request: Request, measure: Measure) -> Axes:
+    knob = chosen_knob(request)
+    return _over_knob(request, measure, knob) if knob else _over_run(request, measure)
 
 
-MEASURES = {
-    "loss": Measure("loss", "Training loss", "time"),
-    "gap": Measure("gap", "Loss above the optimum"),
-    "test_loss": Measure("test_loss", "Test loss", "time"),
-    "accuracy": Measure("accuracy", "Test accuracy", "time"),
-    "consensus": Measure("consensus_error", "Distance to the mean model"),
-    "regret": Measure("regret", "Regret so far"),
-    "static_regret": Measure("static_regret", "Static regret so far"),
-    "average_regret": Measure("average_regret", "Regret per round so far"),
-    "violation": Measure("violation", "Distance to the feasible set"),
-    "epsilon": Measure("epsilon", "Privacy spent (ε)"),
-}
-TRAFFIC = Measure("megabytes", "Traffic (MB)")
-TIME = Measure("time_s", "Simulated time (s)")
-AXES = {"round": Measure("round", "Round"), "time": TIME, "bytes": TRAFFIC}
+def chosen_knob(request: Request) -> str | None:
+    """The knob on the horizontal axis: the one asked for, or by default the first that varies."""
+    if request.x is None:
+        return next(iter(shared_varying(request.members)), None)
+    if request.x in AXES:
+        return None
+    names = list(dict.fromkeys(name for member in request.members for name in member.knobs))
+    name = request.x if request.x in names else str(request.x).removeprefix("knob_")
+    if name not in names:
+        raise SettingError(f"unknown x {request.x!r}. {checks.suggestion(str(request.x), [*AXES, *names])}")
+    return name
 
 
-def over_run(request: Request, measure: Measure) -> Axes:
+def _over_run(request: Request, measure: Measure) -> Axes:
     """A line per algorithm as the run goes on, and a panel per variant."""
     axis = AXES[request.x or measure.default_x]
     with_bytes = TRAFFIC in (measure, axis)  # Only traffic needs a pass over the events.
-    tables = [_derived(m, m.run.progress() if with_bytes else m.run._round_means) for m in request.members]
+    tables = [_derived(m, (learning.progress if with_bytes else learning.round_means)(m.run)) for m in request.members]
     table = _measured(request, tables, measure)
     troubles = _troubles(request.members)
     lines = []
@@ -80,7 +70,7 @@ def over_run(request: Request, measure: Measure) -> Axes:
     return axes[0]
 
 
-def over_knob(request: Request, measure: Measure, knob: str) -> Axes:
+def _over_knob(request: Request, measure: Measure, knob: str) -> Axes:
     """Final values against a knob, and a panel for each setting of the other knobs."""
     others = [name for name in varying([member.knobs for member in request.members]) if name != knob]
     values: list[Any] = list({repr(m.knobs.get(knob)): m.knobs.get(knob) for m in request.members}.values())
@@ -115,33 +105,6 @@ def over_knob(request: Request, measure: Measure, knob: str) -> Axes:
         elif _well_spaced(np.log(values) if log_x else np.array(values)):
             ax.set_xticks(values, map(tick_text, values))
     return axes[0]
-
-
-def set_measure_axis(request: Request, ax: Axes, measure: Measure, scale: Scale) -> dict[str, Any]:
-    """Title and ticks of the vertical axis. Returns a legend entry for the line at chance, if it draws one."""
-    ax.set_ylabel(measure.title + (", log scale" if scale.log else ""))
-    set_scale(ax.yaxis, scale.log)
-    if measure.column != "accuracy":
-        return {}
-    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    chance = {member.run.info["problem"].get("chance_accuracy") for member in request.members}
-    level = chance.pop()
-    if chance or level is None or not scale.low < level < scale.high:
-        return {}
-    return {"guessing": ax.axhline(level, color=palette.MUTED, linestyle=":", linewidth=1.2, zorder=1)}
-
-
-def measure_scale(lines: list[Line], measure: Measure, *, as_it_runs: bool = False) -> Scale:
-    if measure.column != "accuracy":
-        ratio = (RUNAWAY_RATIOS if as_it_runs else FINAL_RUNAWAY_RATIOS).get(measure.column)
-        scale = fit_scale(lines, runaway_ratio=ratio, cumulative=as_it_runs and measure.column in CUMULATIVE)
-        is_cost = measure.column in COSTS and not scale.log
-        return Scale(0, 1.05 * scale.high, log=False) if is_cost else scale
-    for line in lines:
-        line.low, line.high = line.low.clip(0, 1), line.high.clip(0, 1)
-    values = np.concatenate([np.concatenate([line.y, line.low, line.high]) for line in lines])
-    margin = max(0.05 * (np.nanmax(values) - np.nanmin(values)), 0.005)
-    return Scale(np.nanmin(values) - margin, np.nanmax(values) + margin, log=False)
 
 
 def _draw_panels(request: Request, lines: list[Line], measure: Measure, *, every_point: bool) -> list[Axes]:
@@ -179,7 +142,7 @@ def _by_time(members: list[Member], label: str, rounds: pd.DataFrame, measure: M
     return pd.concat(curves, ignore_index=True)
 
 
-def _gap(run: Run, losses: Any) -> Any:
+def _gap(run: RunFolder, losses: Any) -> Any:
     optimum = run.info["problem"].get("optimal_loss")
     return np.maximum(losses - (np.nan if optimum is None else optimum), 0)
 
@@ -203,8 +166,8 @@ def _measured(request: Request, tables: list[pd.DataFrame], measure: Measure, *,
     table = pd.concat(tables, ignore_index=True)
     known = table["algorithm"].isin(list(request.positions)) & table[measure.column].notna()
     if not known.any():
-        reason = learning.NEEDS.get(measure.column, "No client reported a model.")
-        raise learning.NotMeasuredError(f"{measure.column.replace('_', ' ')} was not measured here. {reason}")
+        reason = NEEDS.get(measure.column, "No client reported a model.")
+        raise NotMeasuredError(f"{measure.column.replace('_', ' ')} was not measured here. {reason}")
     drawn = table["algorithm"].isin(table.loc[known, "algorithm"]) if keep else known
     return table[drawn]
 
@@ -213,8 +176,7 @@ def _troubles(members: list[Member]) -> dict[tuple[Any, Any], str]:
     """For a variant and a label: "diverged" if any seed did, or else "at chance" if all were."""
     states: dict[tuple[Any, Any], list[str]] = {}
     for member in members:
-        found = dict.fromkeys(summary.at_chance(member.run), "at chance")
-        found |= dict.fromkeys(summary.diverged(member.run), "diverged")
+        found = by_label(member.run)
         for label in member.run.labels:
             states.setdefault((member.variant, label), []).append(found.get(label, ""))
     return {key: "diverged" if "diverged" in seen else "at chance" if all(seen) else "" for key, seen in states.items()}

@@ -18,8 +18,8 @@ from matplotlib.figure import Figure
 
 from desim.errors import SettingError
 from desim.views import formatting, palette
-from desim.views.analysis import Member
-from desim.views.run import Run
+from desim.views.folder.run_folder import RunFolder
+from desim.views.folder.run_set import Member
 
 MARKERS = "osDPXph*d8"  # No triangles: they mark a line that has left the scale.
 DASHES = ("-", "--", ":", "-.")
@@ -48,7 +48,7 @@ class Request:
     width_in: float | None = None
 
     @property
-    def run(self) -> Run:
+    def run(self) -> RunFolder:
         return self.members[0].run
 
     def colour(self, label: str) -> str:

@@ -7,29 +7,36 @@ import io
 from dataclasses import dataclass
 from typing import Any
 
-from desim.views.analysis import Analysis
-from desim.views.comparison import Comparison, varying
-from desim.views.run import Run
-from desim.views.tables.learning import NotMeasuredError
+from desim.views.folder.run_folder import RunFolder
+from desim.views.folder.run_set import Member, shared_varying
+from desim.views.plots.catalogue import plot
+from desim.views.tables.learning import round_means
+from desim.views.tables.missing import NotMeasuredError
 
 WIDE_IN = 9  # A figure wider than this takes a whole row of the page.
 MAX_SVG_BYTES = 200_000
 MAX_KNOBS = 3
 
-CAPTIONS = {
+# The title and caption of each plot. A run's report shows those in LEARNING and NETWORK, in this order.
+UTILITY = {
     "loss": ("Loss", "On all clients' training data, averaged over the clients' models. Lower is better."),
     "accuracy": ("Accuracy", "On the test set, averaged over the clients' models."),
+}
+LEARNING = {
     "regret": ("Regret", "Loss above that of each round's best model, added up. Flat is optimal."),
     "consensus": ("Disagreement", "How far the clients' models are from their mean. Zero is full agreement."),
     "privacy": ("Privacy against utility", "What each private algorithm achieved for the privacy that it spent."),
+    "split": ("Who holds which data", "The less alike the columns are, the more the clients need each other."),
+}
+NETWORK = {
     "traffic": ("Traffic", "All bytes put on any link, whether or not they arrived."),
     "delivery": ("What became of the messages", "A late message arrived after the wait for it had ended."),
+    "time": ("Where the time went", "Waiting is all the time that a working client did not spend computing."),
     "staleness": ("Staleness", "How old a message was when it was reused, or when it came late."),
-    "time": ("Time", "Simulated seconds until the last client ended."),
-    "split": ("Who holds which data", "The less alike the columns are, the more the clients need each other."),
     "mixing": ("Mixing, nominal and achieved", "The weights that the graphs promised, and those that clients used."),
 }
-TIME_USE = ("Where the time went", "Waiting is all the time that a working client did not spend computing.")
+CAPTIONS = UTILITY | LEARNING | NETWORK
+TIME_TAKEN = ("Time", "Simulated seconds until the last client ended.")  # "time" against a knob
 AGAINST = {"round": "by round", "time": "by simulated time", "bytes": "by traffic"}
 
 
@@ -41,34 +48,33 @@ class Plate:
     wide: bool
 
 
-def run_figures(run: Run) -> dict[str, list[Plate]]:
-    utility = "accuracy" if run._round_means["accuracy"].notna().any() else "loss"
+def run_figures(run: RunFolder) -> dict[str, list[Plate]]:
+    utility = "accuracy" if round_means(run)["accuracy"].notna().any() else "loss"
     curves = [("loss", "time"), *((utility, x) for x in ("time", "round", "bytes"))]
-    others = [(name, None) for name in ("regret", "consensus", "privacy", "split")]
-    network = [(name, None) for name in ("traffic", "delivery", "time", "staleness", "mixing")]
-    return {"Learning": _plates(run, [*dict.fromkeys(curves), *others]), "Network": _plates(run, network)}
+    learning = [*dict.fromkeys(curves), *((name, None) for name in LEARNING)]
+    network = [(name, None) for name in NETWORK]
+    return {"Learning": _plates([Member(run)], learning), "Network": _plates([Member(run)], network)}
 
 
-def comparison_figures(comparison: Comparison) -> dict[str, list[Plate]]:
-    knobs = [member.knobs for member in comparison._members]
-    shared = [name for name in varying(knobs) if all(name in some for some in knobs)]
+def comparison_figures(members: list[Member]) -> dict[str, list[Plate]]:
+    shared = shared_varying(members)
     finals = ("accuracy", "loss", "regret", "traffic", "time")
     sections = {
-        f"Against the knob {knob}": _plates(comparison, [(name, f"knob_{knob}") for name in finals])
+        f"Against the knob {knob}": _plates(members, [(name, f"knob_{knob}") for name in finals])
         for knob in shared[:MAX_KNOBS]
     }
     curves = [("loss", "time"), ("accuracy", "time"), ("privacy", None)]
-    return sections | {"Learning": _plates(comparison, curves if shared else [*curves, ("traffic", None)])}
+    return sections | {"Learning": _plates(members, curves if shared else [*curves, ("traffic", None)])}
 
 
-def _plates(source: Analysis, wanted: list[Any]) -> list[Plate]:
+def _plates(members: list[Member], wanted: list[Any]) -> list[Plate]:
     plates = []
     for name, x in wanted:
         try:
-            figure = source.plot(name, x=x)
+            figure = plot(members, name, x=x)
         except NotMeasuredError:
             continue
-        title, caption = TIME_USE if (name, x) == ("time", None) else CAPTIONS[name]
+        title, caption = TIME_TAKEN if name == "time" and x else CAPTIONS[name]
         title = f"{title} {AGAINST[x]}" if x in AGAINST else title
         plates.append(Plate(title, caption, _data_uri(figure), figure.get_figwidth() > WIDE_IN))
     return sorted(plates, key=lambda plate: plate.wide)

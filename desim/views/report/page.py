@@ -15,9 +15,10 @@ from markupsafe import Markup
 
 from desim.errors import SettingError
 from desim.views import formatting, palette, summary
-from desim.views.comparison import Comparison
-from desim.views.export import writing
-from desim.views.run import Run
+from desim.views.folder.run_folder import RunFolder, unfinished_note
+from desim.views.folder.run_set import RunSet
+from desim.views.tables import comparing, troubles
+from desim.views.writing import writing
 
 SCRIPTS = ("trace.js", "drawing.js", "stage.js", "charts.js", "player.js")
 MAX_ROWS = 400
@@ -33,7 +34,7 @@ INTERVAL_COLUMNS = {
 }
 
 
-def write_run_report(run: Run, path: Path) -> Path:
+def write_run_report(run: RunFolder, path: Path) -> Path:
     from desim.views.report.figures import run_figures
     from desim.views.report.replay import replay_data
 
@@ -57,7 +58,7 @@ def write_run_report(run: Run, path: Path) -> Path:
         facts=[*_knob_facts(knobs), f"seed = {run.info['seed']}"],
         headline=_headline(run),
         paragraphs=summary.paragraphs(run.info),
-        alerts=[*([] if run.status == "complete" else [summary.unfinished_note(run.info)]), *_warnings([run])],
+        alerts=[*([] if run.status == "complete" else [unfinished_note(run.info)]), *_warnings([run])],
         table=_run_table(run),
         sections=run_figures(run),
         replay=replay if replay["algorithms"] else None,
@@ -66,11 +67,11 @@ def write_run_report(run: Run, path: Path) -> Path:
     )
 
 
-def write_comparison_report(comparison: Comparison, path: Path) -> Path:
+def write_comparison_report(comparison: RunSet, path: Path) -> Path:
     from desim.views.report.figures import comparison_figures
 
     _check_name(path)
-    info, runs, failures = comparison.info, comparison.runs, comparison._failures
+    info, runs, failures = comparison.info, comparison.runs, comparison.failures
     pending = sum(entry["status"] == "pending" for entry in info.get("runs", []))
     alerts = (
         [f"This sweep is unfinished: {pending} of its {len(info['runs'])} runs are still to do."] if pending else []
@@ -89,29 +90,29 @@ def write_comparison_report(comparison: Comparison, path: Path) -> Path:
         paragraphs=summary.paragraphs(info),
         alerts=[*alerts, *_warnings(runs)],
         table=_comparison_table(comparison),
-        sections=comparison_figures(comparison),
+        sections=comparison_figures(comparison.members),
         settings=_settings(settings | {"Versions": runs[0].info.get("versions") if runs else None}),
     )
 
 
-def run_card(run: Run) -> str:
-    alerts = [] if run.status == "complete" else [summary.unfinished_note(run.info)]
+def run_card(run: RunFolder) -> str:
+    alerts = [] if run.status == "complete" else [unfinished_note(run.info)]
     return _environment().get_template("card.html").render(table=_run_table(run), alerts=alerts)
 
 
-def comparison_card(comparison: Comparison) -> str:
-    failed = len(comparison._failures)
+def comparison_card(comparison: RunSet) -> str:
+    failed = len(comparison.failures)
     alerts = [f"{failed} of the runs failed; .summary has their errors."] if failed else []
     return _environment().get_template("card.html").render(table=_comparison_table(comparison), alerts=alerts)
 
 
-def _headline(run: Run) -> str:
+def _headline(run: RunFolder) -> str:
     ended = run.summary.set_index("algorithm")
     if ended["accuracy"].notna().any():
         best = ended["accuracy"].idxmax()
         claim = "is the most accurate, at" if len(ended) > 1 else "reaches an accuracy of"
         result = f"{claim} {formatting.percent(ended['accuracy'][best])}"
-        if best in summary.at_chance(run):
+        if best in troubles.at_chance(run):
             return "No algorithm did better than guessing."
     elif ended["loss"].notna().any():
         best = ended["loss"].idxmin()
@@ -123,8 +124,8 @@ def _headline(run: Run) -> str:
     return f"{best} {result}, after {cost}."
 
 
-def _comparison_headline(comparison: Comparison) -> str:
-    table = comparison.intervals()
+def _comparison_headline(comparison: RunSet) -> str:
+    table = comparing.intervals(comparing.summary(comparison))
     for result, claim, sign in (("accuracy", "highest mean accuracy", 1), ("loss", "lowest mean loss", -1)):
         rows = table[table["result"] == result]
         if rows.empty:
@@ -142,10 +143,10 @@ def _comparison_headline(comparison: Comparison) -> str:
     return "No run ended with a result."
 
 
-def _run_table(run: Run) -> dict[str, Any]:
+def _run_table(run: RunFolder) -> dict[str, Any]:
     cells = summary.cells(run.summary, summary.RESULT_COLUMNS + summary.COST_COLUMNS)
     notes, positions = summary.algorithm_notes(run), palette.positions([run])
-    flags = dict.fromkeys(summary.at_chance(run), "at chance") | dict.fromkeys(summary.diverged(run), "diverged")
+    flags = troubles.by_label(run)
     rows = [
         {
             "label": label,
@@ -160,14 +161,14 @@ def _run_table(run: Run) -> dict[str, Any]:
     return {"headings": [column.heading for column in cells], "rows": rows, "notes": footnotes}
 
 
-def _comparison_table(comparison: Comparison) -> dict[str, Any]:
-    intervals, positions = comparison.intervals(), palette.positions(comparison.runs)
+def _comparison_table(comparison: RunSet) -> dict[str, Any]:
+    intervals, positions = comparing.intervals(comparing.summary(comparison)), palette.positions(comparison.runs)
     results = [result for result in INTERVAL_COLUMNS if result in set(intervals["result"])]
     texts = {
         (row["variant"], row["algorithm"], row["result"]): _interval_text(row)
         for row in intervals[intervals["result"].isin(results)].to_dict("records")
     }
-    ended = comparison.summary[comparison.summary["status"] != "failed"]
+    ended = comparing.not_failed(comparing.summary(comparison))
     rows = []
     for (variant, label), own in ended.groupby(["variant", "algorithm"], sort=False):
         diverged = (own["status"] == "diverged").sum()
@@ -189,7 +190,7 @@ def _interval_text(row: Any) -> str:
     return write(row["mean"]) if exact else f"{write(row['mean'])}\u00a0±\u00a0{write(margin)}"
 
 
-def _warnings(runs: list[Run]) -> list[str]:
+def _warnings(runs: list[RunFolder]) -> list[str]:
     texts = list(dict.fromkeys(warning for run in runs for warning in run.info.get("warnings") or []))
     return texts if len(texts) <= MAX_ALERTS else [*texts[:MAX_ALERTS], "run.json has further warnings."]
 

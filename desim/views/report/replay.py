@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from desim.trace.folder import scan
-from desim.views import formatting, palette, summary
+from desim.views import formatting, palette
+from desim.views.folder.run_folder import RunFolder
 from desim.views.report.stage import layout, shown_clients
-from desim.views.run import Run
+from desim.views.tables import troubles
 from desim.views.tables.graphs import Graphs
 from desim.views.tables.scanning import empty, node_names, of_kind
 from desim.views.tables.timing import GOES_DOWN, down_spells
@@ -29,7 +30,7 @@ COLUMNS = ["time_s", "kind", "round", "client", "src", "dst", "message", "age", 
 OUTCOMES = {"delivered": 0, "late": 1, "lost": 2, "unknown": 3}  # The page's script has the same numbers.
 
 
-def replay_data(run: Run) -> dict[str, Any]:
+def replay_data(run: RunFolder) -> dict[str, Any]:
     shown, budget = shown_clients(run), EVENT_BUDGET
     while True:
         data = _within(run, shown, budget)
@@ -39,7 +40,7 @@ def replay_data(run: Run) -> dict[str, Any]:
         budget = int(0.9 * budget * MAX_JSON_BYTES / size)
 
 
-def _within(run: Run, shown: list[int], budget: int) -> dict[str, Any]:
+def _within(run: RunFolder, shown: list[int], budget: int) -> dict[str, Any]:
     names, positions = node_names(run), palette.positions([run])
     messages = dict(zip(run.summary["algorithm"], run.summary["messages"], strict=True))
     # The quietest go first, and leave what they do not need of their share to the rest.
@@ -53,7 +54,7 @@ def _within(run: Run, shown: list[int], budget: int) -> dict[str, Any]:
     ]
     algorithms = [algorithm for algorithm in algorithms if algorithm["events"]]
 
-    troubled = {*summary.at_chance(run), *summary.diverged(run)}
+    troubled = troubles.by_label(run)
     good = [algorithm for algorithm in algorithms if algorithm["label"] not in troubled and algorithm["losses"]["loss"]]
     losses = [algorithm["losses"]["loss"] for algorithm in good or algorithms if algorithm["losses"]["loss"]] or [[0]]
     return {
@@ -65,7 +66,7 @@ def _within(run: Run, shown: list[int], budget: int) -> dict[str, Any]:
     }
 
 
-def _algorithm(run: Run, entry: dict[str, Any], shown: list[int], budget: int) -> dict[str, Any]:
+def _algorithm(run: RunFolder, entry: dict[str, Any], shown: list[int], budget: int) -> dict[str, Any]:
     label, server = entry["label"], len(run.clients)
     has_server = bool(entry.get("server"))
     index = {client: place for place, client in enumerate([*shown, server])}
@@ -159,7 +160,9 @@ def _algorithm(run: Run, entry: dict[str, Any], shown: list[int], budget: int) -
     }
 
 
-def _first(run: Run, name: str, columns: list[str], where: pc.Expression, limit: int) -> tuple[pd.DataFrame, bool]:
+def _first(
+    run: RunFolder, name: str, columns: list[str], where: pc.Expression, limit: int
+) -> tuple[pd.DataFrame, bool]:
     """The first matching rows, and whether they reached the limit."""
     parts, total = [], 0
     for batch in scan(run.folder, name, columns, where):
@@ -170,7 +173,7 @@ def _first(run: Run, name: str, columns: list[str], where: pc.Expression, limit:
     return pa.concat_tables(parts or [empty(name, columns)]).slice(0, limit).to_pandas(), total >= limit
 
 
-def _messages(run: Run, label: str, events: pd.DataFrame, cut: bool) -> pd.DataFrame:
+def _messages(run: RunFolder, label: str, events: pd.DataFrame, cut: bool) -> pd.DataFrame:
     """A row per send, with when and how it ended, which may be after the window."""
     sends = events[events["kind"] == "send"]
     ends = [events[events["kind"].isin(["deliver", "drop"])]]
@@ -194,7 +197,7 @@ def _round_changes(acts: pd.DataFrame, reports: pd.DataFrame) -> pd.DataFrame:
     return table.assign(round=table.groupby("client")["round"].cummax()).drop_duplicates(["client", "round"])
 
 
-def _losses(run: Run, where: pc.Expression, limit: int) -> pd.DataFrame:
+def _losses(run: RunFolder, where: pc.Expression, limit: int) -> pd.DataFrame:
     """Each client's loss over time, from evenly spaced rounds if all are too many."""
     table, _ = _first(run, "metrics", ["client", "round", "time_s", "loss"], where, 20 * limit)
     table = table[table["loss"].abs() < 1e100]

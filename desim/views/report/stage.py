@@ -6,14 +6,14 @@ import networkx as nx
 import numpy as np
 
 from desim.trace.folder import scan
-from desim.views.run import Run
+from desim.views.folder.run_folder import RunFolder
 
 MAX_WHOLE = 100  # A network up to this size is drawn whole.
 SAMPLE = 48
 MAX_SPREAD_DEGREE = 6  # A denser graph has no shape worth showing.
 
 
-def shown_clients(run: Run) -> list[int]:
+def shown_clients(run: RunFolder) -> list[int]:
     """Everyone, or else clients whose loss was measured, with a few neighbours each if those never change."""
     clients = len(run.clients)
     if clients <= MAX_WHOLE:

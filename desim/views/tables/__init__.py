@@ -1,1 +1,1 @@
-"""Tidy tables computed from one run folder."""
+"""Tidy tables computed from run folders."""

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
 
-if TYPE_CHECKING:
-    from desim.views.run import Run
+from desim.views.folder.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class Graphs:
     slot_s: float | None
 
     @classmethod
-    def of(cls, run: Run, label: str) -> Graphs:
+    def of(cls, run: RunFolder, label: str) -> Graphs:
         own = run.info["algorithms"][run.labels.index(label)].get("network")
         facts = own or run.info["network"]
         where = pc.field("algorithm") == label if own else pc.field("algorithm").is_null()

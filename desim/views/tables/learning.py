@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
@@ -11,19 +9,16 @@ import pyarrow.compute as pc
 from desim import checks
 from desim.errors import SettingError
 from desim.trace.folder import read_table, scan
+from desim.views.folder.run_folder import RunFolder, remembered
+from desim.views.tables import traffic
+from desim.views.tables.missing import NEEDS, NotMeasuredError
 from desim.views.tables.scanning import Measures, aggregate, node_names, ordered, rows
-
-if TYPE_CHECKING:
-    from desim.views.run import Run
 
 AVERAGED = ("time_s", "loss", "test_loss", "accuracy", "regret", "static_regret", "consensus_error", "violation")
 
 
-class NotMeasuredError(SettingError):
-    """The run has nothing of the kind that was asked for. A report leaves that part out."""
-
-
-def round_means(run: Run) -> pd.DataFrame:
+@remembered
+def round_means(run: RunFolder) -> pd.DataFrame:
     """Means over the clients measured in each round, and their largest ε."""
     measures: Measures = {"clients": ("client", "count"), "epsilon": ("epsilon", "max"), "last_s": ("time_s", "max")}
     for name in AVERAGED:
@@ -34,7 +29,7 @@ def round_means(run: Run) -> pd.DataFrame:
     return ordered(run, table[["algorithm", "round", *AVERAGED, "epsilon", "clients", "last_s"]], "round")
 
 
-def latest_means(run: Run, label: str, times_s: np.ndarray, column: str) -> np.ndarray:
+def latest_means(run: RunFolder, label: str, times_s: np.ndarray, column: str) -> np.ndarray:
     """At each time, the mean (for ε, the largest) of every measured client's latest value.
 
     Means by round will not do against time: clients can be in very different rounds at one moment.
@@ -52,8 +47,8 @@ def latest_means(run: Run, label: str, times_s: np.ndarray, column: str) -> np.n
     return (held.max(axis=1) if column == "epsilon" else held.mean(axis=1)).to_numpy()
 
 
-def progress(run: Run) -> pd.DataFrame:
-    table, tally = run._round_means.drop(columns="last_s"), run._tally
+def progress(run: RunFolder) -> pd.DataFrame:
+    table, tally = round_means(run).drop(columns="last_s"), traffic.tally(run)
     sends = tally[tally["kind"] == "send"]
     table.insert(3, "bytes", 0)
     for label, sent in sends.groupby("algorithm"):
@@ -64,7 +59,7 @@ def progress(run: Run) -> pd.DataFrame:
     return table
 
 
-def regret(run: Run) -> pd.DataFrame:
+def regret(run: RunFolder) -> pd.DataFrame:
     table = rows(run, "metrics", ["algorithm", "client", "site", "round", "time_s", "regret", "static_regret"])
     table = ordered(run, table.dropna(subset=["regret", "static_regret"], how="all"), "client", "round")
     if table.empty:
@@ -74,7 +69,7 @@ def regret(run: Run) -> pd.DataFrame:
     return table
 
 
-def to_target(run: Run, accuracy: float | None, loss: float | None) -> pd.DataFrame:
+def to_target(run: RunFolder, accuracy: float | None, loss: float | None) -> pd.DataFrame:
     if (accuracy is None) == (loss is None):
         raise SettingError("give one target: to_target(accuracy=0.9) or to_target(loss=0.5)")
     table = progress(run)
@@ -90,26 +85,14 @@ def to_target(run: Run, accuracy: float | None, loss: float | None) -> pd.DataFr
     return result.astype({"round": "Int64", "bytes": "Int64"})
 
 
-def privacy(run: Run) -> pd.DataFrame:
+def privacy(run: RunFolder) -> pd.DataFrame:
     terms = run.summary[["algorithm", "delta", "privacy_unit", "guarantee"]]
-    table = run._round_means[["algorithm", "round", "epsilon", "accuracy", "loss"]]
+    table = round_means(run)[["algorithm", "round", "epsilon", "accuracy", "loss"]]
     return table.merge(terms, how="left", on="algorithm")
 
 
-def split(run: Run) -> pd.DataFrame:
+def split(run: RunFolder) -> pd.DataFrame:
     table = read_table(run.folder, "split").to_pandas()
     table.insert(1, "site", table["client"].map(node_names(run)))
     table["share"] = table["records"] / table.groupby("client")["records"].transform("sum")
     return table
-
-
-_CERTIFIED = "It needs a convex problem, and every round measured: ds.Evaluation(every=1)."
-NEEDS = {
-    "accuracy": "It needs a classifier with a test set.",
-    "test_loss": "It needs a test set.",
-    "regret": _CERTIFIED,
-    "static_regret": _CERTIFIED,
-    "average_regret": _CERTIFIED,
-    "gap": "It needs a fixed convex problem, whose least loss is known.",
-    "epsilon": "No algorithm here has a privacy guarantee.",
-}

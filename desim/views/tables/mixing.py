@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,17 +12,15 @@ import pyarrow.compute as pc
 from desim import checks
 from desim.errors import SettingError
 from desim.trace.folder import scan
+from desim.views.folder.run_folder import RunFolder
 from desim.views.tables.graphs import Graphs
-from desim.views.tables.learning import NotMeasuredError
+from desim.views.tables.missing import NotMeasuredError
 from desim.views.tables.scanning import fold, of_kind, ordered, rows
-
-if TYPE_CHECKING:
-    from desim.views.run import Run
 
 LINK = ["src", "dst"]
 
 
-def mixing(run: Run, clients: Iterable[int] | None) -> pd.DataFrame:
+def mixing(run: RunFolder, clients: Iterable[int] | None) -> pd.DataFrame:
     receivers = list(range(len(run.clients))) if clients is None else _receivers(run, clients)
     mixers = {entry["label"] for entry in run.info["algorithms"] if entry.get("gathers") and not entry.get("server")}
     last_rounds = {row.algorithm: row.rounds for row in run.summary.itertuples() if row.algorithm in mixers}
@@ -33,7 +30,7 @@ def mixing(run: Run, clients: Iterable[int] | None) -> pd.DataFrame:
     return ordered(run, pd.concat(tables), "dst", "src")
 
 
-def _receivers(run: Run, clients: Iterable[int]) -> list[int]:
+def _receivers(run: RunFolder, clients: Iterable[int]) -> list[int]:
     checks.instance("clients", clients, Iterable, "a list of client numbers")
     numbers = sorted({checks.count("a client's number", client, 0) for client in clients})
     if not numbers or numbers[-1] >= len(run.clients):
@@ -41,7 +38,7 @@ def _receivers(run: Run, clients: Iterable[int]) -> list[int]:
     return numbers
 
 
-def _achieved(run: Run, label: str, rounds: int, receivers: list[int]) -> pd.DataFrame:
+def _achieved(run: RunFolder, label: str, rounds: int, receivers: list[int]) -> pd.DataFrame:
     network = Graphs.of(run, label)
     graphs = rows(run, "graphs", ["round", *LINK, "weight"], network.where & pc.field("dst").isin(receivers))
     uses = pd.Series(network.stored_round(np.arange(1, rounds + 1))).value_counts()

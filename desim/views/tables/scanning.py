@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from desim.trace.folder import SCHEMAS, scan
-
-if TYPE_CHECKING:
-    from desim.views.run import Run
+from desim.views.folder.run_folder import RunFolder
 
 MERGE_ROWS = 200_000  # Partial results are merged once they hold this many rows.
 
@@ -27,14 +24,14 @@ def empty(name: str, columns: list[str]) -> pa.Table:
     return SCHEMAS[name].empty_table().select(columns)
 
 
-def rows(run: Run, name: str, columns: list[str], where: pc.Expression | None = None) -> pd.DataFrame:
+def rows(run: RunFolder, name: str, columns: list[str], where: pc.Expression | None = None) -> pd.DataFrame:
     """The matching rows themselves, for selections that are known to be small."""
     parts = [pa.table(batch) for batch in scan(run.folder, name, columns, where)]
     return pa.concat_tables(parts or [empty(name, columns)]).to_pandas()
 
 
 def aggregate(
-    run: Run, name: str, keys: list[str], measures: Measures, where: pc.Expression | None = None
+    run: RunFolder, name: str, keys: list[str], measures: Measures, where: pc.Expression | None = None
 ) -> pd.DataFrame:
     columns = list(dict.fromkeys([*keys, *(source for source, _ in measures.values())]))
     batches = map(pa.table, scan(run.folder, name, columns, where))
@@ -53,7 +50,7 @@ def fold(batches: Iterable[pa.Table], blank: pa.Table, keys: list[str], measures
     return _group(pa.concat_tables(parts), keys, merging).to_pandas()
 
 
-def ordered(run: Run, table: pd.DataFrame, *keys: str) -> pd.DataFrame:
+def ordered(run: RunFolder, table: pd.DataFrame, *keys: str) -> pd.DataFrame:
     """Rows in the scenario's order of algorithms, then by ``keys``."""
     position = {label: index for index, label in enumerate(run.labels)}
     return table.sort_values(
@@ -63,7 +60,7 @@ def ordered(run: Run, table: pd.DataFrame, *keys: str) -> pd.DataFrame:
     )
 
 
-def node_names(run: Run) -> dict[int, str]:
+def node_names(run: RunFolder) -> dict[int, str]:
     return dict(zip(run.clients["client"], run.clients["site"], strict=True)) | {len(run.clients): "server"}
 
 

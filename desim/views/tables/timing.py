@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from desim.views.folder.run_folder import RunFolder
 from desim.views.tables.scanning import Measures, aggregate, node_names, of_kind, rows
-
-if TYPE_CHECKING:
-    from desim.views.run import Run
+from desim.views.tables.traffic import end_times_s
 
 GOES_DOWN = ("crash", "pause", "absent")
 
@@ -27,7 +26,7 @@ def down_spells(changes: Iterable[tuple[Any, str, float]]) -> list[tuple[Any, fl
     return spells + [(who, start_s, float("inf")) for who, start_s in since.items()]
 
 
-def time_use(run: Run) -> pd.DataFrame:
+def time_use(run: RunFolder) -> pd.DataFrame:
     keys = ["algorithm", "client"]
     measures: Measures = {"spent_s": ("duration_s", "sum"), "last_s": ("time_s", "max")}
     totals = aggregate(run, "events", [*keys, "kind"], measures, of_kind("compute", "finish")).set_index(keys)
@@ -38,7 +37,7 @@ def time_use(run: Run) -> pd.DataFrame:
     # A client that never finished was there until its algorithm ended.
     ends_s = dict(zip(run.summary["algorithm"], run.summary["time_s"], strict=True))
     if len(ends_s) < len(run.labels):
-        ends_s = run._end_times_s | ends_s
+        ends_s = end_times_s(run) | ends_s
     ended_s = pd.Series([ends_s.get(label, 0.0) for label, _ in table.index], table.index, dtype=float)
     total_s = totals.loc[totals["kind"] == "finish", "last_s"].reindex(table.index).fillna(ended_s)
 

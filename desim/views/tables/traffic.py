@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from desim import checks
 from desim.trace.folder import scan
+from desim.views.folder.run_folder import RunFolder, remembered
 from desim.views.tables.scanning import Measures, aggregate, empty, fold, node_names, of_kind, ordered
-
-if TYPE_CHECKING:
-    from desim.views.run import Run
 
 GROUPINGS = ("algorithm", "link", "client", "kind", "round", "time")
 TRANSMISSIONS = ("send", "deliver", "drop")
@@ -21,19 +17,21 @@ TOTALS: Measures = {"messages": ("seq", "count"), "bytes": ("bytes", "sum")}
 TIME_BINS = 100
 
 
-def tally(run: Run) -> pd.DataFrame:
+@remembered
+def tally(run: RunFolder) -> pd.DataFrame:
     """Message counts in enough detail that most tables and figures need no other pass over the trace."""
     keys = ["algorithm", "round", "kind", "reason", "age"]
     return aggregate(run, "events", keys, TOTALS, of_kind(*TRANSMISSIONS, "reuse"))
 
 
-def end_times_s(run: Run) -> dict[str, float]:
+@remembered
+def end_times_s(run: RunFolder) -> dict[str, float]:
     """The time of each algorithm's last event, which can follow its last client's end."""
     ends = aggregate(run, "events", ["algorithm"], {"end_s": ("time_s", "max")})
     return dict(zip(ends["algorithm"], ends["end_s"], strict=True))
 
 
-def traffic(run: Run, by: str, bin_s: float | None) -> pd.DataFrame:
+def traffic(run: RunFolder, by: str = "algorithm", bin_s: float | None = None) -> pd.DataFrame:
     checks.choice("grouping", by, GROUPINGS)
     if by == "link":
         return by_link(run)
@@ -41,14 +39,15 @@ def traffic(run: Run, by: str, bin_s: float | None) -> pd.DataFrame:
         return _by_client(run)
     if by == "time":
         return _by_time(run, bin_s)
-    counts = run._tally[run._tally["kind"].isin(TRANSMISSIONS)]
+    counts = tally(run)
+    counts = counts[counts["kind"].isin(TRANSMISSIONS)]
     if by == "kind":
         kinds = counts.groupby(["algorithm", "kind", "reason"], dropna=False, as_index=False)[list(TOTALS)].sum()
         return ordered(run, kinds.astype({"bytes": "int64"}), "kind", "reason")
     return _outcomes(run, counts, ["round"] if by == "round" else [])
 
 
-def by_link(run: Run) -> pd.DataFrame:
+def by_link(run: RunFolder) -> pd.DataFrame:
     counts = aggregate(run, "events", ["algorithm", "src", "dst", "kind", "reason"], TOTALS, of_kind(*TRANSMISSIONS))
     table, names = _outcomes(run, counts, ["src", "dst"]), node_names(run)
     table.insert(3, "src_site", table["src"].map(names))
@@ -56,15 +55,15 @@ def by_link(run: Run) -> pd.DataFrame:
     return table
 
 
-def staleness(run: Run) -> pd.DataFrame:
-    counts = run._tally
+def staleness(run: RunFolder) -> pd.DataFrame:
+    counts = tally(run)
     reused, late = counts[counts["kind"] == "reuse"], counts[counts["reason"] == "late"]
     table = pd.concat([reused.assign(use="reused"), late.assign(use="late")])
     table = table.groupby(["algorithm", "use", "age"], as_index=False)["messages"].sum()
     return ordered(run, table.astype({"age": "int64"}), "use", "age")
 
 
-def _by_client(run: Run) -> pd.DataFrame:
+def _by_client(run: RunFolder) -> pd.DataFrame:
     sent = aggregate(run, "events", ["algorithm", "src", "kind", "reason"], TOTALS, of_kind(*TRANSMISSIONS))
     arrivals: Measures = {"received": ("seq", "count"), "received_bytes": ("bytes", "sum")}
     received = aggregate(run, "events", ["algorithm", "dst"], arrivals, of_kind("deliver"))
@@ -75,9 +74,9 @@ def _by_client(run: Run) -> pd.DataFrame:
     return ordered(run, table, "client")
 
 
-def _by_time(run: Run, bin_s: float | None) -> pd.DataFrame:
+def _by_time(run: RunFolder, bin_s: float | None) -> pd.DataFrame:
     if bin_s is None:
-        bin_s = max(run._end_times_s.values(), default=0) / TIME_BINS or 1.0
+        bin_s = max(end_times_s(run).values(), default=0) / TIME_BINS or 1.0
     width_s = checks.positive("bin_s", bin_s)
     columns = ["algorithm", "time_s", "kind", "reason", "seq", "bytes"]
 
@@ -89,7 +88,7 @@ def _by_time(run: Run, bin_s: float | None) -> pd.DataFrame:
     return _outcomes(run, fold(batches, empty("events", columns), columns[:4], TOTALS), ["time_s"])
 
 
-def _outcomes(run: Run, counts: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+def _outcomes(run: RunFolder, counts: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """Turn counts by kind and reason into columns named as in the summary."""
     kind, messages = counts["kind"], counts["messages"]
     columns = {

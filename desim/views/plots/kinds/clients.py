@@ -16,15 +16,19 @@ from desim.errors import SettingError
 from desim.views.plots import bars
 from desim.views.plots.lines import set_scale
 from desim.views.plots.style import Request, name_ticks, text
-from desim.views.tables.learning import NotMeasuredError
+from desim.views.tables import learning
+from desim.views.tables.missing import NotMeasuredError
+from desim.views.tables.mixing import mixing as mixing_table
 from desim.views.tables.scanning import node_names
+from desim.views.tables.timing import time_use
+from desim.views.tables.traffic import traffic
 
 MAX_CLIENTS = 100  # More than this cannot be told apart along an axis.
 MAX_CLASSES = 100
 
 
 def split(request: Request) -> Axes:
-    table = request.run.split()
+    table = learning.split(request.run)
     if table.empty:
         raise NotMeasuredError("this run's problem has no classes to split")
     classes = sorted(set(table["label"]), key=lambda label: (len(label), label) if label.isdigit() else (99, label))
@@ -42,7 +46,7 @@ def split(request: Request) -> Axes:
 def mixing(request: Request) -> Axes:
     """Nominal and achieved weight matrices; on a large network, their totals for the first clients."""
     shown = _first_clients(request)
-    table = request.run.mixing(clients=range(len(shown)))
+    table = mixing_table(request.run, range(len(shown)))
     labels = request.present(table)
     if not labels:
         raise NotMeasuredError("none of these algorithms mixes with its neighbours")
@@ -68,7 +72,7 @@ def mixing(request: Request) -> Axes:
 def links(request: Request) -> Axes:
     if len(request.run.clients) > MAX_CLIENTS:
         raise SettingError(f'more than {MAX_CLIENTS} clients are too many to draw by link; use run.traffic("link")')
-    table = request.run.traffic("link")
+    table = traffic(request.run, "link")
     table["megabytes"] = table["bytes"] / 1e6
     if not (labels := request.present(table)):
         raise NotMeasuredError("no message was sent")
@@ -79,7 +83,7 @@ def links(request: Request) -> Axes:
 
 
 def client_traffic(request: Request) -> Axes:
-    table = request.run.traffic("client")
+    table = traffic(request.run, "client")
     if not (labels := request.present(table)):
         raise NotMeasuredError("no message was sent")
     shown, server = _first_clients(request), len(request.run.clients)
@@ -96,7 +100,7 @@ def client_traffic(request: Request) -> Axes:
 
 
 def client_time(request: Request) -> Axes:
-    table, shown = request.run.time_use(), _first_clients(request)
+    table, shown = time_use(request.run), _first_clients(request)
     labels, handles = request.present(table), {}
     axes = request.panels(len(labels), sharey=True)
     for label, ax in zip(labels, axes, strict=True):
@@ -110,7 +114,7 @@ def client_time(request: Request) -> Axes:
 
 
 def client_regret(request: Request) -> Axes:
-    table = request.run.regret()
+    table = learning.regret(request.run)
     if not (labels := request.present(table)):
         raise NotMeasuredError("none of these algorithms has a regret")
     axes = request.panels(len(labels))

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from desim.views.plots.curves import MEASURES, measure_scale, set_measure_axis
 from desim.views.plots.lines import LOG_RATIO, Line, captioned, draw, set_scale
+from desim.views.plots.measures import MEASURES, measure_scale, set_measure_axis
 from desim.views.plots.style import Request
 from desim.views.tables.intervals import over_seeds
-from desim.views.tables.learning import NEEDS, NotMeasuredError
+from desim.views.tables.learning import round_means
+from desim.views.tables.missing import NEEDS, NotMeasuredError
 
 
 def privacy(request: Request) -> Axes:
@@ -25,7 +26,7 @@ def privacy(request: Request) -> Axes:
     if spent.empty:
         raise NotMeasuredError(f"there is no ε to plot. {NEEDS['epsilon']}")
     one_variant = finals["variant"].nunique() == 1
-    steps = pd.concat([m.run._round_means for m in request.members], ignore_index=True) if one_variant else spent
+    steps = pd.concat([round_means(m.run) for m in request.members], ignore_index=True) if one_variant else spent
     steps, key = steps[steps["epsilon"].between(0, np.inf, inclusive="neither")], "round" if one_variant else "variant"
 
     lines = []

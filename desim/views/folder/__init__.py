@@ -1,0 +1,1 @@
+"""Run and sweep folders, opened for reading. All the other views are computed from these."""

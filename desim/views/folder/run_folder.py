@@ -1,0 +1,89 @@
+"""One run folder, opened for reading."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
+from desim.errors import FileError, warn
+from desim.trace.folder import read_manifest, read_table
+
+Source = TypeVar("Source")
+Result = TypeVar("Result")
+
+
+class RunFolder:
+    """What a run wrote, and nothing computed from it. Run inherits from this, so every name here is public."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser().absolute()  # Reading is lazy, and the caller may change directory.
+        self.info: dict[str, Any] = read_manifest(self.folder)
+        if missing := [key for key in ("status", "seed", "settings", "algorithms") if key not in self.info]:
+            raise FileError(f"the run.json in {folder} is damaged: it has no {', '.join(missing)}")
+        self.status: str = self.info["status"]
+        self.labels: list[str] = [entry["label"] for entry in self.info["algorithms"]]
+        if self.status != "complete":
+            warn(f"{folder}: {unfinished_note(self.info)}")
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        return self._read("events")
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return self._read("metrics")
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return self._read("summary")
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        return self._read("clients")
+
+    @cached_property
+    def graphs(self) -> pd.DataFrame:
+        return self._read("graphs")
+
+    @cached_property
+    def models(self) -> dict[str, np.ndarray]:
+        """The final models (clients × dimension) of each algorithm that has ended."""
+        models = {}
+        for entry in self.info["algorithms"]:
+            path = self.folder / "models" / f"{entry['position']}.npy"
+            if path.exists() or self.status == "complete":
+                try:
+                    models[entry["label"]] = np.load(path, allow_pickle=False)
+                except (OSError, ValueError, EOFError) as error:
+                    raise FileError(f"{path} is missing or damaged: {error}") from error
+        return models
+
+    def _read(self, name: str) -> pd.DataFrame:
+        return read_table(self.folder, name).to_pandas()
+
+
+def remembered(compute: Callable[[Source], Result]) -> Callable[[Source], Result]:
+    """Compute once for each open folder, and forget with it: for the small result of a pass that several views share.
+
+    Every caller gets the same object, so none may change it.
+    """
+    results: WeakKeyDictionary[Source, Result] = WeakKeyDictionary()
+
+    @wraps(compute)
+    def recall(source: Source) -> Result:
+        if source not in results:
+            results[source] = compute(source)
+        return results[source]
+
+    return recall
+
+
+def unfinished_note(info: dict[str, Any]) -> str:
+    cause = f" ({info['error']})" if info.get("error") else ""
+    return f"This run is unfinished: its status is {info['status']!r}{cause}. Only what it wrote so far is shown."

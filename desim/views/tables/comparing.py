@@ -1,0 +1,77 @@
+"""Tables of several runs, in which each row says which run it is from."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from desim.errors import warn
+from desim.trace.schema import SUMMARY
+from desim.views.folder.run_folder import RunFolder, remembered
+from desim.views.folder.run_set import Member, RunSet, knob_text, sweep_knobs
+from desim.views.tables.intervals import over_seeds
+from desim.views.tables.missing import NotMeasuredError
+
+RESULTS = (
+    "accuracy", "loss", "test_loss", "regret", "static_regret", "consensus_error", "violation", "epsilon",
+    "rounds", "time_s", "messages", "dropped", "late", "reused", "bytes",
+)  # fmt: skip
+
+
+def joined(members: list[Member], build: Callable[[RunFolder], pd.DataFrame]) -> pd.DataFrame:
+    """Any table of one run, for all the members that have it."""
+    tables, lacking = [], {}
+    for member in members:
+        try:
+            tables.append(_identified(member, build(member.run)))
+        except NotMeasuredError as error:
+            lacking[member.name] = error
+    if not tables:
+        raise next(iter(lacking.values()), NotMeasuredError("no run here has finished"))
+    if lacking:
+        warn(f"left out {', '.join(lacking)}: {next(iter(lacking.values()))}")
+    return pd.concat(tables, ignore_index=True)
+
+
+@remembered
+def summary(run_set: RunSet) -> pd.DataFrame:
+    info, failures = run_set.info, run_set.failures
+    tables = [_identified(member, member.run.summary) for member in run_set.members]
+    if failures or not tables:
+        blank = SUMMARY.empty_table().to_pandas().reindex(range(len(failures)))
+        identities = [
+            _identity(Path(entry["folder"]).name, knob_text(entry["knobs"], info["grid"]), entry["seed"], knobs)
+            for entry in failures
+            for knobs in [sweep_knobs(info, entry)]
+        ]
+        who = pd.DataFrame(identities) if identities else pd.DataFrame(columns=["run", "variant", "seed"])
+        tables.append(who.join(blank.assign(status="failed")))
+    table = pd.concat(tables, ignore_index=True)
+    errors = [None] * (len(table) - len(failures)) + [entry.get("error") for entry in failures]
+    return table.assign(error=pd.Series(errors, dtype="string"))
+
+
+def not_failed(summaries: pd.DataFrame) -> pd.DataFrame:
+    return summaries[summaries["status"] != "failed"]
+
+
+def intervals(summaries: pd.DataFrame) -> pd.DataFrame:
+    ended = not_failed(summaries)
+    knobs = [column for column in ended if column.startswith("knob_")]
+    keys = ["variant", "algorithm"]
+    long = ended.melt(keys, list(RESULTS), var_name="result")
+    table = over_seeds(long, [*keys, "result"], "value").query("seeds > 0")
+    return ended[[*keys, *knobs]].drop_duplicates(keys).merge(table, on=keys)
+
+
+def _identity(name: str, variant: str, seed: int, knobs: dict[str, Any]) -> dict[str, Any]:
+    # A list in a cell could not be grouped by, so it becomes its JSON.
+    cells = {key: json.dumps(value) if isinstance(value, list | dict) else value for key, value in knobs.items()}
+    return {"run": name, "variant": variant, "seed": seed} | {f"knob_{key}": value for key, value in cells.items()}
+
+
+def _identified(member: Member, table: pd.DataFrame) -> pd.DataFrame:
+    identity = _identity(member.name, member.variant, member.run.info["seed"], member.knobs)
+    return pd.DataFrame(identity, index=table.index).join(table)

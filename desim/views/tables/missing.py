@@ -1,0 +1,19 @@
+"""What a run may not have measured, and what it would take."""
+
+from desim.errors import SettingError
+
+
+class NotMeasuredError(SettingError):
+    """The run has nothing of the kind that was asked for. A report leaves that part out."""
+
+
+_CERTIFIED = "It needs a convex problem, and every round measured: ds.Evaluation(every=1)."
+NEEDS = {
+    "accuracy": "It needs a classifier with a test set.",
+    "test_loss": "It needs a test set.",
+    "regret": _CERTIFIED,
+    "static_regret": _CERTIFIED,
+    "average_regret": _CERTIFIED,
+    "gap": "It needs a fixed convex problem, whose least loss is known.",
+    "epsilon": "No algorithm here has a privacy guarantee.",
+}

@@ -1,0 +1,22 @@
+"""Which algorithms ended with a result that is not worth reading."""
+
+from desim.views.folder.run_folder import RunFolder
+
+CHANCE_MARGIN = 0.05  # An accuracy this close to guessing is called "at chance".
+
+
+def at_chance(run: RunFolder) -> list[str]:
+    """The labels whose final accuracy is about that of guessing."""
+    chance = (run.info.get("problem") or {}).get("chance_accuracy")
+    if chance is None:
+        return []
+    return list(run.summary.loc[run.summary["accuracy"] <= chance + CHANCE_MARGIN, "algorithm"])
+
+
+def diverged(run: RunFolder) -> list[str]:
+    return list(run.summary.loc[run.summary["status"] == "diverged", "algorithm"])
+
+
+def by_label(run: RunFolder) -> dict[str, str]:
+    """The worst trouble of each algorithm that has one, in the words that tables and legends show."""
+    return dict.fromkeys(at_chance(run), "at chance") | dict.fromkeys(diverged(run), "diverged")
