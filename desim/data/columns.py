@@ -1,5 +1,6 @@
 """What each column of a table is: the target, the owner, a measurement or a category."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from desim.data.frames import Frame
 from desim.data.records import CLASS_NAMES, Records, owner_names
 from desim.errors import FileError, SettingError
 from desim.files import numbers
+from desim.files.names import spelling
 
 _TARGET_NAMES = (*CLASS_NAMES[:3], "target")
 _OWNER_NAMES = ("owner", "client", "client_id", "site")
@@ -35,10 +37,6 @@ class Roles:
     missing: str = "refuse"
 
 
-class _MixedColumnError(FileError):
-    pass
-
-
 class _Column(NamedTuple):
     values: Array
     gaps: Array
@@ -51,6 +49,9 @@ class _Column(NamedTuple):
 def to_records(frame: Frame, roles: Roles, task: str | None, test_records: int, notes: list[str]) -> Records:
     checks.choice("missing", roles.missing, ("refuse", "drop", "fill"))
     ignored = _find_all(frame, "ignore", roles.ignore)
+    for title, count in Counter(frame.titles[name] for name in frame.columns if name not in ignored).items():
+        if count > 1:
+            raise FileError(f"{frame.name}: {count} columns are called {title!r}. Rename one, or name them in ignore=")
     categorical = _find_all(frame, "categorical", roles.categorical)
     owner = None if roles.owner is None else frame.find("owner", roles.owner)
     free = [name for name in frame.columns if name not in ignored and name != owner]
@@ -62,7 +63,8 @@ def to_records(frame: Frame, roles: Roles, task: str | None, test_records: int, 
 
     columns = {name: _read(frame, name, name in categorical, notes) for name in free if name != target}
     features = list(columns)
-    columns[target] = _read_target(frame, target, target in categorical, task, notes)
+    labels = target in categorical or pa.types.is_boolean(frame.columns[target].type)
+    columns[target] = _read(frame, target, labels, notes, may_mix=task == "classification")
     if owner is not None:
         columns[owner] = _read_text(frame, owner, notes)
     kept = _complete_rows(frame, columns, features, roles.missing, notes)
@@ -100,7 +102,10 @@ def to_records(frame: Frame, roles: Roles, task: str | None, test_records: int, 
 
 
 def _find_all(frame: Frame, setting: str, wanted: ColumnName | Sequence[ColumnName]) -> set[str]:
-    return {frame.find(setting, name) for name in ([wanted] if isinstance(wanted, str | int) else wanted)}
+    """A name stands for every column that is called so."""
+    asked = [wanted] if isinstance(wanted, str | int) else wanted
+    found = {frame.find(setting, name): isinstance(name, str) for name in asked}
+    return {name for name in frame.columns if name in found or found.get(frame.titles[name])}
 
 
 def _guess_target(frame: Frame, free: Sequence[str], notes: list[str]) -> str:
@@ -116,7 +121,7 @@ def _guess_target(frame: Frame, free: Sequence[str], notes: list[str]) -> str:
     return target
 
 
-def _read(frame: Frame, name: str, categorical: bool, notes: list[str]) -> _Column:
+def _read(frame: Frame, name: str, categorical: bool, notes: list[str], may_mix: bool = False) -> _Column:
     """A column is all numbers or all text. A mixture is a typing error far more often than it is a category."""
     cells = frame.columns[name]
     if categorical or pa.types.is_dictionary(cells.type):
@@ -124,13 +129,13 @@ def _read(frame: Frame, name: str, categorical: bool, notes: list[str]) -> _Colu
     if pa.types.is_large_string(cells.type):
         values, text = numbers.parse_numbers(cells, frame.decimal)
         if text.any():
-            if np.isnan(values).all() and numbers.matches(cells, _AMOUNT).sum() <= text.sum() / 2:
+            if may_mix or (np.isnan(values).all() and numbers.matches(cells, _AMOUNT).sum() <= text.sum() / 2):
                 return _read_text(frame, name, notes)
             # Point at whichever kind is the odd one out.
             odd_is_text = np.isnan(values).all() or text.sum() <= (~np.isnan(values)).sum()
             row = int(np.argmax(text if odd_is_text else ~np.isnan(values)))
             fault = "is not a plain number" if odd_is_text else "is a number among text"
-            raise _MixedColumnError(
+            raise FileError(
                 f"{frame.place(row)}: {cells[row].as_py()!r} in the column {name!r} {fault}. "
                 "Correct it, or name the column in categorical= or ignore="
             )
@@ -141,20 +146,11 @@ def _read(frame: Frame, name: str, categorical: bool, notes: list[str]) -> _Colu
     return _Column(values, np.isnan(values))
 
 
-def _read_target(frame: Frame, name: str, categorical: bool, task: str | None, notes: list[str]) -> _Column:
-    try:
-        return _read(frame, name, categorical or pa.types.is_boolean(frame.columns[name].type), notes)
-    except _MixedColumnError:
-        if task != "classification":
-            raise
-        return _read_text(frame, name, notes)
-
-
 def _read_text(frame: Frame, name: str, notes: list[str]) -> _Column:
     cells = frame.columns[name].cast(pa.large_string()).fill_null("")
     spellings: dict[str, str] = {}
     for value in cells.unique().to_pylist():
-        first = spellings.setdefault(numbers.spelling(value), value)
+        first = spellings.setdefault(spelling(value), value)
         # Single letters are spared: "a" and "A" are two classes of handwriting.
         if first != value and len(value) > 1:
             raise FileError(

@@ -1,6 +1,5 @@
 """Named columns, from delimited text, Parquet or pandas."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from desim import checks
 from desim.errors import FileError, SettingError
 from desim.files import numbers
 from desim.files.delimited import Table
+from desim.files.names import distinct
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Frame:
 
     name: str
     columns: dict[str, pa.Array]
+    # What each column is called in the file, where two may be called alike.
+    titles: dict[str, str]
     place: Callable[[int], str]
     decimal: str = "."
 
@@ -42,7 +44,7 @@ class Frame:
             raise SettingError(f"{setting}: {self.name} has no column {wanted!r}. {advice}")
         return alike[0]
 
-    def followed_by(self, test: "Frame") -> "Frame":
+    def followed_by(self, test: "Frame", notes: list[str]) -> "Frame":
         if len(test.columns) != len(self.columns) or test.decimal != self.decimal:
             raise SettingError(f"test: {test.name} must have the columns and the decimal mark of {self.name}")
         columns = {}
@@ -50,12 +52,18 @@ class Frame:
             parts = [values, test.columns[test.find("test", name)]]
             if parts[0].type != parts[1].type:
                 parts = [part.cast(pa.large_string()) for part in parts]
+            if pa.types.is_large_string(parts[0].type):
+                bare = pc.utf8_rtrim(parts[1], ".")
+                dotted = pc.and_not(pc.is_in(bare, parts[0]), pc.is_in(parts[1], parts[0]))
+                if pc.any(dotted).as_py():
+                    notes.append(f"in the column {name!r}, {test.name} adds a full stop to values, which was left off")
+                    parts[1] = pc.if_else(dotted, bare, parts[1])
             columns[name] = pa.concat_arrays(parts)
 
         def place(row: int) -> str:
             return self.place(row) if row < self.height else test.place(row - self.height)
 
-        return Frame(self.name, columns, place, self.decimal)
+        return Frame(self.name, columns, self.titles, place, self.decimal)
 
 
 def _key(name: str) -> str:
@@ -65,23 +73,30 @@ def _key(name: str) -> str:
 def from_table(table: Table, header: bool | None, notes: list[str]) -> Frame:
     if header is None:
         header = _has_header(table, notes)
-    first_row = int(header)
-    if table.height == first_row:
-        raise FileError(f"{table.file} has a header, but no records")
-    names = table.row(0) if header else [str(column) for column in range(table.width)]
-    columns = [table.column(column, first_row) for column in range(table.width)]
-    named = _name_columns(table.place(0), names, columns, notes)
-    return Frame(table.file.name, named, lambda row: table.place(row + first_row), table.decimal)
+    body = table.below(int(header))
+    titles = table.row(0) if header else [str(column) for column in range(table.width)]
+    columns = [body.column(column) for column in range(table.width)]
+    return Frame(table.file.name, *_name_columns(table.place(0), titles, columns, notes), body.place, table.decimal)
 
 
 def _has_header(table: Table, notes: list[str]) -> bool:
+    """The evidence is a word above a number, or words that their columns never hold again."""
     first = table.row(0)
-    if not any(map(numbers.is_number, first)):
+    below = table.row(1) if table.height > 1 else first
+    if any(numbers.is_text(top) and numbers.is_number(value) for top, value in zip(first, below, strict=True)):
+        if any(map(numbers.is_number, first)):
+            notes.append(f"line {table.lines[0]} holds numbers, and was still taken as the header; header= decides")
         return True
-    if table.height > 1:
-        below = table.row(1)
-        if any(numbers.is_text(top) and numbers.is_number(value) for top, value in zip(first, below, strict=True)):
-            return True
+    if not any(map(numbers.is_number, first)):
+        lower = (pc.utf8_lower(table.column(column)[1:]) for column in range(table.width))
+        recur = [top for top, own in zip(first, lower, strict=True) if top and pc.index(own, top.lower()).as_py() >= 0]
+        header = len(recur) < len(first) / 2
+        if recur:
+            taken = "the header" if header else "a record"
+            notes.append(
+                f"{recur[0]!r} of line {table.lines[0]} recurs; the line was taken as {taken}; header= decides"
+            )
+        return header
     counted = [cell for cell in first if numbers.is_number(cell)]
     if len(counted) > 1 and counted == [str(column) for column in range(len(counted))]:
         raise FileError(
@@ -91,13 +106,12 @@ def _has_header(table: Table, notes: list[str]) -> bool:
     return False
 
 
-def _name_columns(place: str, names: Sequence[str], columns: list[pa.Array], notes: list[str]) -> dict[str, pa.Array]:
-    for name, count in Counter(filter(None, names)).items():
-        if count > 1:
-            raise FileError(f"{place}: {count} columns are called {name!r}. Give each its own name")
+def _name_columns(
+    place: str, titles: Sequence[str], columns: list[pa.Array], notes: list[str]
+) -> tuple[dict[str, pa.Array], dict[str, str]]:
     named = {}
-    for position, (name, values) in enumerate(zip(names, columns, strict=True)):
-        if name not in ("", "Unnamed: 0"):
+    for position, (title, name, values) in enumerate(zip(titles, distinct(titles), columns, strict=True)):
+        if title not in ("", "Unnamed: 0"):
             named[name] = values
         elif position == 0 and len(values.unique()) == len(values):
             notes.append("the first column has no name and never repeats, so it was left out as the rows' names")
@@ -105,7 +119,7 @@ def _name_columns(place: str, names: Sequence[str], columns: list[pa.Array], not
             raise FileError(f"{place}: column {position + 1} has values but no name. Name it, or delete it")
     if not named:
         raise FileError(f"{place}: there are no columns")
-    return named
+    return named, dict(zip(distinct(titles), titles, strict=True))
 
 
 def from_parquet(file: Path, notes: list[str]) -> Frame:
@@ -125,7 +139,7 @@ def from_pandas(frame: Any, name: str, notes: list[str]) -> Frame:
         raise SettingError(f"{name} has no records")
     columns = [_to_arrow(frame.iloc[:, position]) for position in range(frame.shape[1])]
     named = _name_columns(name, [str(column).strip() for column in frame.columns], columns, notes)
-    return Frame(name, named, lambda row: f"{name}, row {frame.index[row]}")
+    return Frame(name, *named, lambda row: f"{name}, row {frame.index[row]}")
 
 
 def _to_arrow(series: Any) -> pa.Array:

@@ -1,12 +1,10 @@
 """The file formats of the image data sets. Images come back as bytes, records × channels × height × width."""
 
-import gzip
 import hashlib
 import io
 import math
 import struct
 import tarfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,47 +12,32 @@ import numpy as np
 
 from desim.arrays import Array
 from desim.errors import FileError
+from desim.files.text import read_bytes
 
 CIFAR_SHAPE = (3, 32, 32)
-_IDX_OF_BYTES = b"\0\0\x08"
-_GZIP = b"\x1f\x8b"
-_UNREADABLE = (OSError, EOFError, zlib.error, tarfile.TarError)
 
 
 def damaged(path: Path, cause: object) -> FileError:
     return FileError(f"cannot use {path}: {cause}. Replace it, or delete it to have the data set downloaded")
 
 
-def read_bytes(path: Path, *, unzip: bool = False) -> bytes:
-    try:
-        content = path.read_bytes()
-        return gzip.decompress(content) if unzip and content.startswith(_GZIP) else content
-    except _UNREADABLE as error:
-        raise damaged(path, f"it is truncated or unreadable ({error})") from error
-
-
 def check_sum(path: Path, content: bytes, sha256: str) -> None:
     if hashlib.sha256(content).hexdigest() != sha256:
-        raise damaged(path, "its checksum is wrong, so it is damaged or belongs to another data set")
+        raise damaged(path, "its checksum is wrong, so it is truncated, damaged or belongs to another data set")
 
 
 def read_idx(path: Path, sha256: str) -> Array:
     """Plain or gzipped. The sum is of the plain bytes, since mirrors compress them differently."""
-    content = read_bytes(path, unzip=True)
-    if len(content) < 4 or not content.startswith(_IDX_OF_BYTES):
-        raise damaged(path, "it is not an IDX file")
-    start = 4 + 4 * content[3]
-    shape = struct.unpack_from(f">{content[3]}I", content, 4) if len(content) >= start else ()
-    if len(content) < start + math.prod(shape):
-        raise damaged(path, f"it is truncated, with {len(content):,} of {start + math.prod(shape):,} bytes")
+    content = read_bytes(path)
     check_sum(path, content, sha256)
-    array = np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+    shape = struct.unpack_from(f">{content[3]}I", content, 4)
+    array = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
     return array[:, None] if array.ndim == 3 else array
 
 
 def read_cifar_archive(path: Path, sha256: str) -> dict[str, bytes]:
     """Each file's content by its name. Nothing is unpacked to disk."""
-    content = read_bytes(path)
+    content = path.read_bytes()
     check_sum(path, content, sha256)
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         return {Path(member.name).name: file.read() for member in archive if (file := archive.extractfile(member))}

@@ -54,7 +54,7 @@ class IdxSource(Source):
             if path is None:
                 path = folder / f"{name}.gz"
                 by_hand = f"{', '.join(_IDX_NAMES)} (each plain or .gz), or train.parquet and test.parquet,"
-                download([mirror + path.name for mirror in self.mirrors], path, read, by_hand)
+                download(self.mirrors, path, read, by_hand)
             arrays.append(read(path))
         return (arrays[0], arrays[1]), (arrays[2], arrays[3])
 
@@ -70,13 +70,13 @@ class CifarSource(Source):
     def read(self, folder: Path) -> Sequence[Part]:
         paths = [path for name in _CIFAR_NAMES if (path := _find(folder, name))]
         if len(paths) == len(_CIFAR_NAMES):
-            files = [(path, image_files.read_bytes(path)) for path in paths]
+            files = [(path, path.read_bytes()) for path in paths]
         else:
             read = partial(image_files.read_cifar_archive, sha256=self.sha256[0])
             archive = _find(folder, _CIFAR_ARCHIVE) or folder / _CIFAR_ARCHIVE
             if not archive.exists():
                 by_hand = f"{_CIFAR_ARCHIVE}, or its six .bin files, or train.parquet and test.parquet,"
-                download([mirror + archive.name for mirror in self.mirrors], archive, read, by_hand)
+                download(self.mirrors, archive, read, by_hand)
             contents = read(archive)
             files = [(archive, contents[name]) for name in _CIFAR_NAMES]
         *training, test = (image_files.parse_cifar(path, content, self.records[1]) for path, content in files)

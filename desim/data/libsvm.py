@@ -2,9 +2,9 @@
 
 import io
 import re
+from bisect import bisect
 from collections.abc import Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from desim import checks
 from desim.data.records import Records
 from desim.errors import FileError
+from desim.files.source import Source
 
 _RECORD = re.compile(r"\s*[^\s:;]+(\s+qid:\d+)?(\s+\d+:[^\s:,;]+)+\s*(#.*)?")
 
@@ -21,15 +22,15 @@ def is_libsvm(lines: Sequence[str]) -> bool:
     return sum(bool(_RECORD.fullmatch(line)) for line in sample) > len(sample) / 2
 
 
-def read_libsvm(files: Sequence[tuple[Path, Sequence[str]]]) -> Records:
+def read_libsvm(sources: Sequence[Source]) -> Records:
     """A training file and, after it, perhaps a test file. They are read as one, so that their indices agree."""
-    name = files[0][0].name
+    name = sources[0].file.name
     try:
-        features, targets = _parse([line for _, lines in files for line in lines])
+        features, targets = _parse([line for source in sources for line in source.lines])
     except (ValueError, OverflowError):
-        raise _first_fault(files) from None
+        raise _first_fault(next(source for source in sources if _fault(source.lines))) from None
     checks.fits_in_memory(f"{name}, as {len(targets):,} × {features.shape[1]:,} numbers,", 16 * np.prod(features.shape))
-    test_records = sum(bool(line.partition("#")[0].strip()) for _, lines in files[1:] for line in lines)
+    test_records = sum(bool(line.partition("#")[0].strip()) for source in sources[1:] for line in source.lines)
     return Records(name, features.toarray(), targets, test_records=test_records)
 
 
@@ -42,19 +43,13 @@ def _parse(lines: Sequence[str]) -> tuple[Any, Any]:
     return features, targets
 
 
-def _first_fault(files: Sequence[tuple[Path, Sequence[str]]]) -> FileError:
-    """scikit-learn names no line, so halve the file until one is left."""
-    for file, lines in files:
-        start, end, cause = 0, len(lines), _fault(lines)
-        while cause and end - start > 1:
-            middle = (start + end) // 2
-            start, end = (start, middle) if _fault(lines[start:middle]) else (middle, end)
-        if cause:
-            return FileError(
-                f"{file}, line {end}: not a LIBSVM record ({cause}). "
-                "Each line needs a number, then index:value pairs in rising order"
-            )
-    return FileError(f"{files[0][0]} is not in LIBSVM's format")
+def _first_fault(source: Source) -> FileError:
+    """scikit-learn names no line, so find the shortest beginning that fails."""
+    line = bisect(range(len(source.lines)), False, key=lambda end: _fault(source.lines[:end]) is not None)
+    return FileError(
+        f"{source.file}, line {line}: not a LIBSVM record ({_fault(source.lines[:line])}). "
+        "Each line needs a number, then index:value pairs in rising order"
+    )
 
 
 def _fault(lines: Sequence[str]) -> str | None:

@@ -2,18 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from desim import checks
-from desim.data import columns, frames, in_memory, libsvm
+from desim.data import columns, frames, in_memory, leaf, libsvm
 from desim.data.columns import ColumnName, Roles
 from desim.data.dataset import Dataset
 from desim.data.frames import Frame
 from desim.data.records import Records, to_dataset
 from desim.errors import FileError, SettingError, warn
 from desim.files.delimited import read_table
-from desim.files.text import FilePath, existing_file, is_parquet, read_lines
+from desim.files.source import Source, read_source
+from desim.files.text import FilePath
 
 
 def read_data(
@@ -30,9 +30,10 @@ def read_data(
     standardize: bool | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    sheet: str | None = None,
     seed: int = 0,
 ) -> Dataset:
-    """Records from delimited text, Parquet or a LIBSVM file. Whatever had to be guessed is named in a warning.
+    """Records from a table (text, Excel or Parquet), LIBSVM or LEAF. Whatever had to be guessed is named in a warning.
 
     Args:
         target: The column to predict, by name or position. By default `label`, `class`, `target`, `y` or the last.
@@ -46,10 +47,12 @@ def read_data(
         standardize: Scale numbers to mean 0 and deviation 1 on the training set. By default, for tables only.
         header: Whether the first row names the columns.
         decimal: "." or ",", for a file that leaves it open.
+        sheet: Of an Excel workbook, by name. By default the first.
     """
     notes: list[str] = []
     roles = Roles(target, owner, ignore, categorical, missing)
-    records = read_records(path, roles, task=task, test=test, header=header, decimal=decimal, notes=notes)
+    sources = [read_source(file, sheet, notes) for file in ([path] if test is None else [path, test])]
+    records = read_records(sources, roles, task, header, decimal, notes)
     scale = bool(records.columns) if standardize is None else standardize
     data = to_dataset(records, task=task, test_share=test_share, standardize=scale, seed=seed, notes=notes)
     for note in dict.fromkeys(notes):
@@ -108,41 +111,40 @@ def dataset(
 
 
 def read_records(
-    path: FilePath,
+    sources: Sequence[Source],
     roles: Roles,
-    *,
-    task: str | None = None,
-    test: FilePath | None = None,
-    header: bool | None = None,
-    decimal: str | None = None,
+    task: str | None,
+    header: bool | None,
+    decimal: str | None,
     notes: list[str],
 ) -> Records:
-    if decimal is not None:
-        checks.choice("decimal", decimal, ".,")
-    parts: list[Frame] = []
-    sparse: list[tuple[Path, list[str]]] = []
-    for file in map(existing_file, [path] if test is None else [path, test]):
-        if is_parquet(file):
-            parts.append(frames.from_parquet(file, notes))
-        elif libsvm.is_libsvm(lines := read_lines(file, notes)):
-            sparse.append((file, lines))
-        elif next(line for line in lines if line.strip()).lstrip().startswith(("{", "[", "<", "@")):
-            raise FileError(f"{file} looks like JSON, XML or ARFF. Load it with pandas and pass it to ds.dataset")
-        else:
-            parts.append(frames.from_table(read_table(file, lines, decimal, notes), header, notes))
-    if not sparse:
+    """From a training file and perhaps a test file."""
+    kind, *others = map(kind_of, sources)
+    if others not in ([], [kind]):
+        raise FileError(f"{sources[0].file} is {kind} and {sources[1].file} is {others[0]}: both must be of one kind")
+    if kind == "data table":
+        parts = [
+            frames.from_table(read_table(source, decimal, notes), header, notes)
+            if source.lines
+            else frames.from_parquet(source.file, notes)
+            for source in sources
+        ]
         return _table_records(parts, roles, task, notes)
-    if parts:
-        raise FileError(f"{sparse[0][0]} is a LIBSVM file and {parts[0].name} is a table: both must be of one kind")
     if roles != Roles():
-        raise SettingError(f"{path} is a LIBSVM file, which has no named columns and no gaps")
-    return libsvm.read_libsvm(sparse)
+        raise SettingError(f"{sources[0].file} is {kind}, which has no named columns and no gaps")
+    return libsvm.read_libsvm(sources) if kind == "LIBSVM data" else leaf.read_leaf(sources)
+
+
+def kind_of(source: Source) -> str:
+    if source.head.lstrip().startswith(("<", "@")):
+        raise FileError(f"{source.file} looks like XML or ARFF. Load it with pandas and pass it to ds.dataset")
+    return "LEAF data" if source.json is not None else "LIBSVM data" if libsvm.is_libsvm(source.lines) else "data table"
 
 
 def _table_records(parts: Sequence[Frame], roles: Roles, task: str | None, notes: list[str]) -> Records:
     if len(parts) == 1:
         return columns.to_records(parts[0], roles, task, 0, notes)
-    return columns.to_records(parts[0].followed_by(parts[1]), roles, task, parts[1].height, notes)
+    return columns.to_records(parts[0].followed_by(parts[1], notes), roles, task, parts[1].height, notes)
 
 
 def _with_columns(table: Any, extra: dict[str, Any], name: str, notes: list[str]) -> Frame:

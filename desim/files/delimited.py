@@ -1,10 +1,13 @@
-"""Delimited text as people save it: any separator, with titles, comments, blank lines and empty columns."""
+"""Delimited text as people save it: any separator, with titles, comments, blank lines and empty columns.
+
+The csv module splits it. pandas pads a short row without a word, and pyarrow allows no space before a quotation mark.
+"""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -13,17 +16,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from desim import checks
 from desim.arrays import Array
 from desim.errors import FileError
 from desim.files import numbers
+from desim.files.source import Source
 
 # In order of preference: where both fit, the commas of a file with semicolons are decimal commas.
 _SEPARATORS = ("\t", ";", "|", ",")
 _SAMPLE_ROWS = 100
 _CHUNK_CELLS = 1 << 18
-_COMMENT = ("#", "%", "//", "```")
-_TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
+_COMMENT = ("#", "%", "//")
+TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 _SPACED_DECIMAL_COMMAS = re.compile(r"\s*-?\d+(,\d+)?( +-?\d+(,\d+)?)+\s*")
+_SPACED_NAMES_WITH_COMMAS = re.compile(r'\s*([^\s"]*[^\s",]\s+){2}[\d.]+\s*')  # Rocketfuel's "Lima,+Peru".
+_MARKDOWN_RULE = re.compile(r"^.*\|.*\n(?=.*\|)(?=.*-)[-|: ]+$", re.MULTILINE)
 
 Row = tuple[int, list[str]]
 
@@ -34,16 +41,13 @@ class Table:
 
     file: Path
     cells: pa.Array
+    width: int
     lines: Array
     stated_decimal: str | None
 
     @property
     def height(self) -> int:
         return len(self.lines)
-
-    @property
-    def width(self) -> int:
-        return len(self.cells) // self.height
 
     @cached_property
     def decimal(self) -> str:
@@ -52,23 +56,35 @@ class Table:
     def row(self, row: int) -> list[str]:
         return self.cells.slice(row * self.width, self.width).to_pylist()
 
-    def column(self, column: int, first_row: int = 0) -> pa.Array:
-        return self.cells.take(np.arange(first_row, self.height) * self.width + column)
+    def column(self, column: int) -> pa.Array:
+        return self.cells.take(np.arange(self.height) * self.width + column)
+
+    def below(self, header_rows: int) -> "Table":
+        if header_rows >= self.height:
+            raise FileError(f"{self.file} has a header, but no records")
+        return replace(self, cells=self.cells[header_rows * self.width :], lines=self.lines[header_rows:])
 
     def place(self, row: int) -> str:
         return f"{self.file}, line {self.lines[row]}"
 
 
-def read_table(file: Path, lines: Sequence[str], decimal: str | None, notes: list[str]) -> Table:
+def read_table(source: Source, decimal: str | None, notes: list[str]) -> Table:
     """Whatever is skipped, other than blanks, is named in `notes`."""
-    declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE)
-    if declared:
-        lines = ["", *lines[1:]]
-    separator = declared[1] if declared else _find_separator(lines)
+    if decimal is not None:
+        checks.choice("decimal", decimal, ".,")
+    file, lines = source.file, source.lines
+    if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE):
+        lines, separator = ["", *lines[1:]], declared[1]
+    elif rule := _MARKDOWN_RULE.search(source.head):
+        lines = [re.sub(r"\*\*|`", "", line) if "|" in line or not line.strip() else f"# {line}" for line in lines]
+        lines[source.head.count("\n", 0, rule.end())], separator = "", "|"
+    else:
+        separator = _find_separator(lines)
     sample = list(islice(_rows(file, lines, separator), _SAMPLE_ROWS))
     if not sample:
         raise FileError(f"{file} has no values")
     width = _usual_width([cells for _, cells in sample])[0]
+    checks.fits_in_memory(f"{file}, as {len(lines):,} rows of {width:,} values,", 16 * len(lines) * width)
     sample = sample[_count_titles(sample, width, lines) :]
 
     chunks: list[pa.Array] = []
@@ -96,13 +112,16 @@ def read_table(file: Path, lines: Sequence[str], decimal: str | None, notes: lis
     used = np.flatnonzero(np.asarray(pc.not_equal(flat, "")).reshape(-1, width).any(axis=0))
     for row in np.flatnonzero(np.array(lengths) <= used[-1])[:1]:
         raise _ragged(file, row_lines[row], lengths[row], used[-1] + 1, separator)
-    if used[-1] - used[0] + 1 < width:
-        flat = flat.filter(np.tile((used[0] <= np.arange(width)) & (np.arange(width) <= used[-1]), len(row_lines)))
+    inside = (used[0] <= np.arange(width)) & (np.arange(width) <= used[-1])
+    if not inside.all():
+        flat = flat.filter(np.tile(inside, len(row_lines)))
     if skipped:
         more = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
         notes.append(f"skipped a title or comment: line {skipped[0]} ({lines[skipped[0] - 1].strip()[:40]!r}){more}")
-    table = Table(file, flat, np.array(row_lines), decimal)
-    _refuse_totals(table)
+    table = Table(file, flat, int(inside.sum()), np.array(row_lines), decimal)
+    for cell in table.row(table.height - 1):
+        if table.height > 2 and TOTAL.fullmatch(cell) and pc.sum(pc.equal(flat, cell)).as_py() == 1:
+            raise FileError(f"{table.place(table.height - 1)}: {cell!r} looks like a row of totals. Delete the row")
     return table
 
 
@@ -140,17 +159,13 @@ def _find_separator(lines: Sequence[str]) -> str:
             return sum(separator in line for line in sample)
 
     best = max(_SEPARATORS, key=agreeing_rows)
-    if not any(best in line for line in sample[len(sample) // 2 :]):
-        return " "
-    if best == "\t" and agreeing_rows(" ") > agreeing_rows("\t") and not _has_spaced_names(sample):
-        return " "
-    if best == "," and _SPACED_DECIMAL_COMMAS.fullmatch(sample[-1]):
-        return " "
-    return best
-
-
-def _has_spaced_names(lines: Sequence[str]) -> bool:
-    return any(re.search(r"[^\W\d] [^\W\d]", line) for line in lines[1:])
+    if best == "\t":
+        spaced_names = any(re.search(r"[^\W\d] [^\W\d]", line) for line in sample[1:])
+        spaced = agreeing_rows(" ") > agreeing_rows("\t") and not spaced_names
+    else:
+        spaced = any(map(_SPACED_DECIMAL_COMMAS.fullmatch, sample[-1:]))
+        spaced = best == "," and (spaced or all(map(_SPACED_NAMES_WITH_COMMAS.fullmatch, sample[len(sample) // 4 :])))
+    return " " if spaced or not any(best in line for line in sample[len(sample) // 2 :]) else best
 
 
 def _count_titles(sample: Sequence[Row], width: int, lines: Sequence[str]) -> int:
@@ -195,9 +210,3 @@ def _ragged(file: Path, line: int, found: int, expected: int, separator: str) ->
         " ": "Values are separated by spaces here, so put quotes around names that hold one, and write NA for a gap",
     }.get(separator, "Give every row the same columns")
     return FileError(f"{file}, line {line}: {found} values, where other rows have {expected}. {advice}")
-
-
-def _refuse_totals(table: Table) -> None:
-    for cell in table.row(table.height - 1):
-        if table.height > 2 and _TOTAL.fullmatch(cell) and pc.sum(pc.equal(table.cells, cell)).as_py() == 1:
-            raise FileError(f"{table.place(table.height - 1)}: {cell!r} looks like a row of totals. Delete the row")

@@ -1,7 +1,9 @@
-"""Numbers as people write them: with a decimal point or comma, and with or without thousands marks."""
+"""Numbers as people write them: with a decimal point or comma, and with or without thousands marks.
+
+pandas' `thousands=` drops the mark wherever it stands, so that 1,5 becomes 15. Here a mark must separate threes.
+"""
 
 import re
-import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -40,11 +42,6 @@ def is_text(cell: str) -> bool:
 def is_name(cell: str) -> bool:
     """Text or a whole number, which a spreadsheet may have written as 7.0."""
     return not is_number(cell) or cell.removesuffix(".0").isdecimal()
-
-
-def spelling(name: str) -> str:
-    """What names have in common if they differ only in letter case, width or a final full stop."""
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".") or name
 
 
 def matches(cells: pa.Array, pattern: str) -> Array:

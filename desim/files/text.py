@@ -1,16 +1,13 @@
 """The text of a file, however it was encoded or compressed."""
 
-import bz2
-import codecs
-import gzip
-import lzma
+import io
 import os
 import re
 import unicodedata
-import zlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+
+import chardet
+from xopen import xopen
 
 from desim import checks
 from desim.errors import FileError, SettingError
@@ -18,19 +15,10 @@ from desim.errors import FileError, SettingError
 # The text, its cells and their numbers are in memory at once.
 _MEMORY_PER_BYTE = 10
 _CHUNK_BYTES = 1 << 24
-_COMPRESSED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-
-# Stray byte-order marks, zero-width spaces and a terminal's colour codes.
-_INVISIBLE = re.compile(r"[\ufeff\u200b]|\x1b\[[\d;]*m")
+_UNPACKED_BYTES, _UNPACKED_RATIO = 200_000_000, 200
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Stray byte-order marks, zero-width spaces, a terminal's colour codes and the fences of a Markdown code block.
+_INVISIBLE = re.compile(r"[\ufeff\u200b]|\x1b\[[\d;]*m|^```.*", re.MULTILINE)
 
 FilePath = str | os.PathLike[str]
 
@@ -45,67 +33,45 @@ def existing_file(path: FilePath) -> Path:
     return file
 
 
-def first_bytes(file: Path) -> bytes:
+def check_unpacked(file: Path, size_bytes: int) -> None:
+    if size_bytes > max(_UNPACKED_BYTES, _UNPACKED_RATIO * file.stat().st_size):
+        raise FileError(
+            f"{file} unpacks to over {_UNPACKED_BYTES // 10**6} MB and over {_UNPACKED_RATIO} times its size. "
+            "If that is right, unpack it yourself, or save it as CSV"
+        )
+    checks.fits_in_memory(f"reading {file}", size_bytes * _MEMORY_PER_BYTE)
+
+
+def read_bytes(file: Path) -> bytes:
+    """Unpacked, if it is gzip, bzip2, xz or zstd."""
+    check_unpacked(file, file.stat().st_size)
+    content = io.BytesIO()
     try:
-        with file.open("rb") as stream:
-            return stream.read(8)
-    except OSError as error:
-        raise FileError(f"{file} cannot be read: {error.strerror}") from None
+        # Without the file's name, xopen goes by the content.
+        with xopen(io.BytesIO(file.read_bytes()), "rb", threads=0) as stream:
+            while content.write(stream.read(_CHUNK_BYTES)):
+                check_unpacked(file, content.tell())
+    except (FileError, SettingError):
+        raise
+    except Exception as error:  # Each of xopen's back ends has errors of its own.
+        raise FileError(f"{file} is truncated or unreadable: {error}") from None
+    return content.getvalue()
 
 
-def is_parquet(file: Path) -> bool:
-    return first_bytes(file).startswith(b"PAR1")
-
-
-def read_lines(file: Path, notes: list[str]) -> list[str]:
+def to_lines(file: Path, content: bytes, notes: list[str]) -> list[str]:
     """Every line, without its end, so that line n is at n - 1. A guess at the encoding goes into `notes`."""
-    text = unicodedata.normalize("NFC", _decode(file, _read_bytes(file), notes))
-    text = _INVISIBLE.sub("", text)
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a")
+    # Not charset_normalizer, which ranks by likeness to prose, and so takes some sound UTF-8 tables for UTF-16.
+    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+    try:
+        text = unicodedata.normalize("NFC", content.decode(encoding or "utf-8"))
+    except UnicodeDecodeError:
+        raise FileError(f"{file} is not text in a known encoding. Save it as CSV in UTF-8") from None
+    if encoding == "Windows-1252" and not text.isascii():
+        notes.append("the file is not UTF-8, so it was read as Windows-1252: check accented names")
+    text = _INVISIBLE.sub("", re.sub(r"\r\r\n|\r\n?", "\n", text)).rstrip("\0\x1a")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise FileError(f"{file}, line {line}: a NUL byte, so this is not plain text. Save the file as CSV")
     if not text.strip():
         raise FileError(f"{file} is empty")
     return text.split("\n")
-
-
-def _read_bytes(file: Path) -> bytes:
-    checks.fits_in_memory(f"reading {file}", file.stat().st_size * _MEMORY_PER_BYTE)
-    start = first_bytes(file)
-    if start.startswith(_ARCHIVES):
-        raise FileError(f"{file} is a spreadsheet or a zip archive. Save the sheet as CSV, or unpack the archive")
-    opener = next((opener for magic, opener in _COMPRESSED.items() if start.startswith(magic)), open)
-    content = bytearray()
-    try:
-        with opener(file, "rb") as stream:
-            while chunk := stream.read(_CHUNK_BYTES):
-                content += chunk
-                checks.fits_in_memory(f"reading {file}", len(content) * _MEMORY_PER_BYTE)
-    except SettingError:
-        raise
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise FileError(f"{file} is damaged: {error}") from None
-    return bytes(content)
-
-
-def _decode(file: Path, content: bytes, notes: list[str]) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
-    start = content[:400]
-    if encoding is None and start.count(0) > len(start) / 4:
-        even, odd = start[::2].count(0), start[1::2].count(0)
-        if min(even, odd) < max(even, odd) / 10:
-            encoding = "utf-16-le" if odd > even else "utf-16-be"
-    try:
-        return content.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-    if encoding is None:
-        try:
-            text = content.decode("cp1252")
-        except UnicodeDecodeError:
-            pass
-        else:
-            notes.append(f"line {line} is not UTF-8, so the file was read as Windows-1252: check accented names")
-            return text
-    raise FileError(f"{file}, line {line}: this is not text in a known encoding. Save the file as UTF-8")

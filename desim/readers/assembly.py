@@ -11,14 +11,15 @@ import networkx as nx
 import numpy as np
 
 from desim import checks
-from desim.distributions import LogNormal, Quantity
+from desim.distributions import Empirical, LogNormal, Quantity
 from desim.errors import SettingError
+from desim.files.names import some
 from desim.network.contacts import Contacts
 from desim.network.faults import Site
 from desim.network.link import Link, LinkSchedule
 from desim.network.network import SERVER, Network
 from desim.network.topology import Cycle, as_topology, check_size
-from desim.readers.measured import History, Intervals, Measured, Measurement, Pair, some
+from desim.readers.measured import History, Intervals, Measured, Measurement, Pair
 from desim.readers.routes import Routes
 
 # For pairs with no route between them, which must never become instant links.
@@ -132,7 +133,7 @@ def _check_link(measured: Measured, choices: Choices, notes: list[str]) -> None:
             raise SettingError("jitter spreads measured latencies, and this file has none: give link= a distribution")
         if choices.link.latency_s == 0:
             notes.append("the file has no latencies, so its links have no delay; link=ds.Link(latency_s=...) adds one")
-    for name in Measurement._fields:
+    for name in ("latency_s", "loss", "bandwidth_bps"):
         given = getattr(choices.link, name) != getattr(Link(), name)
         if given and rows and all(getattr(row, name) is not None for row in rows):
             notes.append(f"the {name} of link= is not used, since the file gives one for every link")
@@ -188,14 +189,16 @@ def _overlay(
 def _link(history: History, choices: Choices) -> Link | LinkSchedule:
     base = choices.link
 
-    def latency(measured_s: float | None) -> Quantity:
-        if measured_s is None:
+    def latency(row: Measurement) -> Quantity:
+        if row.latency_s is None:
             return base.latency_s
-        return LogNormal(measured_s, choices.jitter) if choices.jitter else measured_s
+        if row.samples_s:
+            return Empirical(row.samples_s)
+        return LogNormal(row.latency_s, choices.jitter) if choices.jitter else row.latency_s
 
     links = {
         time_s: Link(
-            latency(row.latency_s),
+            latency(row),
             base.loss if row.loss is None else row.loss,
             row.bandwidth_bps or base.bandwidth_bps,
             base.packet_bytes,

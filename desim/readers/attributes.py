@@ -6,53 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from desim import checks
 from desim.arrays import Array
 from desim.errors import FileError, SettingError
-from desim.readers import units
-from desim.readers.measured import Hints, Measurement, some
+from desim.files import numbers
+from desim.files.names import some
+from desim.readers import roles, units
+from desim.readers.measured import Hints, Measurement
 
 # Light in glass covers two thirds of what it does in a vacuum.
-FIBRE_KM_PER_S = 200_000.0
-ROLES = ("src", "dst", "time", "latency", "loss", "bandwidth", "distance")
-_KEYWORDS = {
-    "latency": {"latency", "delay", "rtt", "ping", "owd", "roundtrip", "trip"},
-    "loss": {"loss", "plr", "packetloss"},
-    "bandwidth": {"bandwidth", "capacity", "throughput", "bw", "speed", "bitrate", "datarate"},
-    "distance": {"distance", "dist", "length"},
-}
-# Among several columns of one kind. "raw" is the Topology Zoo's LinkSpeedRaw.
-_TYPICAL = {"avg", "average", "mean", "median", "raw"}
-_NOT_THE_VALUE = {"jitter", "std", "stddev", "stdev", "mdev", "sd", "variance", "units", "unit"}
-
-
-def named_column(names: Sequence[str], role: str, hints: Hints) -> str | None:
-    """The column that the user gave this role."""
-    if role not in hints.columns:
-        return None
-    wanted = str(hints.columns[role])
-    found = next((name for name in names if name.casefold() == wanted.casefold()), None)
-    if found is None:
-        raise SettingError(f"columns: there is no {wanted!r} for {role}. {checks.suggestion(wanted, names)}")
-    return found
-
-
-def any_measured(names: Sequence[str]) -> bool:
-    return any(keywords.intersection(units.words(name)) for name in names for keywords in _KEYWORDS.values())
-
-
-def find_column(names: Sequence[str], role: str, hints: Hints, where: str) -> str | None:
-    if role in hints.columns:
-        return named_column(names, role, hints)
-    words = {name: set(units.words(name)) for name in names}
-    found = [name for name in names if words[name] & _KEYWORDS[role] and not words[name] & _NOT_THE_VALUE]
-    typical = [name for name in found if words[name] & _TYPICAL] or found
-    if len(typical) > 1:
-        raise FileError(
-            f"{where}: {typical[0]!r} and {typical[1]!r} may both be the {role}. "
-            f"Say which with columns={{{role!r}: {typical[0]!r}}}"
-        )
-    return typical[0] if typical else None
+_FIBRE_KM_PER_S = 200_000.0
+# Two routers in one place still have some cable between them.
+_SHORTEST_KM = 1.0
+_UNIT = {"unit", "units"}
 
 
 @dataclass
@@ -64,57 +29,78 @@ class Attributes:
     where: str
     place: Callable[[int], str]
     hints: Hints
-    decimal: str | None
     reading: dict[str, str]
     notes: list[str]
 
     def __post_init__(self) -> None:
-        self._names = {role: find_column(list(self.columns), role, self.hints, self.where) for role in _KEYWORDS}
-        if self._names["latency"]:
-            self._names["distance"] = None
-        self.reading |= {f"{role} from": name for role, name in self._names.items() if name}
-
-    @property
-    def has_latency(self) -> bool:
-        return bool(self._names["latency"] or self._names["distance"])
+        self._names = roles.find_measured(list(self.columns), self.hints, self.where)
+        self._used = set(self._names.values())
+        self.has_latency = "latency" in self._names or "distance" in self._names
+        self.reading |= {f"{role} from": name for role, name in self._names.items()}
 
     def note_unused(self) -> None:
-        unused = [repr(name) for name in self.columns if name not in self._names.values()]
-        if unused:
+        if unused := [repr(name) for name in self.columns if name not in self._used]:
             self.notes.append(f"not used: {some(unused)}; columns= gives a column a role")
 
-    def latency_s(self) -> Array:
-        """One way, with NaN where it was not measured."""
-        if name := self._names["latency"]:
+    def latency_s(self, mapped_km: Array | float = math.nan) -> Array:
+        """One way, with NaN where it was not measured. `mapped_km` lies between each link's ends on the globe."""
+        latency_s = np.full(self.rows, np.nan)
+        if name := self._names.get("latency"):
             values, sizes = self._amounts(name, units.SECONDS)
-            return units.one_way_seconds(
-                values, sizes, name, self.hints, matrix=False, reading=self.reading, notes=self.notes
-            )
-        if self.hints.unit is not None or self.hints.round_trip is not None:
+            latency_s = units.one_way_seconds(values, sizes, name, self.hints, self.reading, self.notes)
+        elif self.hints.unit is not None or self.hints.round_trip is not None:
             raise SettingError(f"unit= and round_trip= describe latencies, and {self.where} has none")
-        if name := self._names["distance"]:
-            km = units.scaled(*self._amounts(name, units.KILOMETRES), lambda: self._distance_unit(name))
-            self.reading["latencies"] = f"distance at {FIBRE_KM_PER_S:,.0f} km/s"
-            return np.where((km > 0) & np.isfinite(km), km / FIBRE_KM_PER_S, np.nan)
-        return np.full(self.rows, np.nan)
+        elif name := self._names.get("distance"):
+            km = self._scaled(name, units.KILOMETRES, lambda _: "km")
+            km[(km == 0) & np.isnan(mapped_km)] = _SHORTEST_KM
+            self.reading["latencies"] = f"distance at {_FIBRE_KM_PER_S:,.0f} km/s"
+            latency_s = np.where((km > 0) & np.isfinite(km), km / _FIBRE_KM_PER_S, np.nan)
+        if mapped := (np.isnan(latency_s) & ~np.isnan(mapped_km)).sum():
+            how = f"coordinates, at {_FIBRE_KM_PER_S:,.0f} km/s"
+            self.reading.setdefault("latencies", how)
+            self.notes.append(f"{mapped} edges take their latency from their ends' {how}")
+        return np.where(np.isnan(latency_s), np.maximum(mapped_km, _SHORTEST_KM) / _FIBRE_KM_PER_S, latency_s)
 
     def measurements(self, latency_s: Array) -> list[Measurement]:
-        rows = zip(latency_s.tolist(), self._loss().tolist(), self._bandwidth_bps().tolist(), strict=True)
-        return [Measurement(*(None if math.isnan(value) else value for value in row)) for row in rows]
+        loss = bandwidth_bps = np.full(self.rows, np.nan)
+        if name := self._names.get("loss"):
+            loss = self._loss(name)
+            self._note_gaps(name, loss, "lose nothing")
+        if name := self._names.get("bandwidth"):
+            bandwidth_bps = self._scaled(name, units.BITS_PER_S, lambda typical: "bit/s" if typical > 1e5 else "Mbit/s")
+            bandwidth_bps[bandwidth_bps <= 0] = np.nan
+            self._note_gaps(name, bandwidth_bps, "have no limit")
+        rows = np.column_stack([latency_s, loss, bandwidth_bps])
+        return [Measurement(*row) for row in np.where(np.isnan(rows), np.array(None), rows).tolist()]
 
-    def _amounts(self, name: str, known: Mapping[str, float]) -> tuple[Array, Array]:
-        return units.read_amounts(self.columns[name], known, self.decimal, lambda row: f"{self.place(row)}, {name}")
+    def _amounts(self, name: str, known: units.Units) -> tuple[Array, Array]:
+        """The unit may have a field of its own: LinkSpeedUnits for LinkSpeed, or plain `unit`."""
+        cells, own = self.columns[name], set(units.words(name))
+        for field, given in self.columns.items():
+            subject = set(units.words(field))
+            about_this = subject - _UNIT == own - known.keys() or (
+                subject <= _UNIT and units.unit_in(max(given), known)
+            )
+            if subject & _UNIT and about_this:
+                cells = [
+                    f"{x} {unit}".strip() if numbers.is_number(x) else x for x, unit in zip(cells, given, strict=True)
+                ]
+                self._used.add(field)
+        return units.read_amounts(cells, known, self.hints.decimal, lambda row: f"{self.place(row)}, {name}")
 
-    def _distance_unit(self, name: str) -> float:
-        unit = units.unit_in(name, units.KILOMETRES)
-        if unit is None:
-            self.notes.append(f"{name!r} was taken to be in km, and crossed at {FIBRE_KM_PER_S:,.0f} km/s")
-        return unit or 1.0
+    def _scaled(self, name: str, known: units.Units, guess: Callable[[float], str]) -> Array:
+        values, sizes = self._amounts(name, known)
 
-    def _loss(self) -> Array:
-        name = self._names["loss"]
-        if name is None:
-            return np.full(self.rows, np.nan)
+        def default() -> float:
+            unit = "bit/s" if name.casefold() == "linkspeedraw" else name  # As the Topology Zoo defines it.
+            if not units.unit_in(unit, known):
+                unit = guess(np.median(values[values > 0]) if (values > 0).any() else 0)
+                self.notes.append(f"{name!r} was taken to be in {unit}; a unit in its name settles it")
+            return units.unit_in(unit, known) or 1.0
+
+        return units.scaled(values, sizes, default)
+
+    def _loss(self, name: str) -> Array:
         values, sizes = self._amounts(name, units.SHARE)
         percent = (sizes == 0.01).any()
         loss = units.scaled(values, sizes, lambda: units.unit_in(name, units.SHARE) or (0.01 if percent else 1.0))
@@ -123,28 +109,7 @@ class Attributes:
                 f"{self.place(row)}: a loss of {self.columns[name][row]} is no probability. "
                 "If it is a percentage, call the column loss_percent"
             )
-        self._note_gaps(name, loss, "lose nothing")
         return loss
-
-    def _bandwidth_bps(self) -> Array:
-        name = self._names["bandwidth"]
-        if name is None:
-            return np.full(self.rows, np.nan)
-        values, sizes = self._amounts(name, units.BITS_PER_S)
-        values[values <= 0] = np.nan
-
-        def default() -> float:
-            unit = units.unit_in(name, units.BITS_PER_S)
-            if unit is None:
-                unit = 1.0 if np.nanmedian(values) > 1e5 else 1e6
-                self.notes.append(
-                    f"{name!r} was taken to be in {'bit/s' if unit == 1 else 'Mbit/s'}; "
-                    "a name that ends in _bps, _mbps or _gbps settles it"
-                )
-            return unit
-
-        self._note_gaps(name, values, "have no limit")
-        return units.scaled(values, sizes, default)
 
     def _note_gaps(self, name: str, values: Array, outcome: str) -> None:
         if gaps := np.isnan(values).sum():

@@ -12,9 +12,9 @@ import numpy as np
 from desim.data import libsvm
 from desim.data.columns import Roles
 from desim.data.records import to_dataset
-from desim.data.tables import read_records
+from desim.data.tables import kind_of, read_records
 from desim.errors import SettingError
-from desim.files.text import existing_file, is_parquet, read_lines
+from desim.files.source import Source, read_source
 from desim.readers.assembly import Choices, assemble
 from desim.readers.formats import NotANetworkError, read_measured
 from desim.readers.measured import Hints, Measured
@@ -28,22 +28,22 @@ def describe(paths: Sequence[Path], hints: Hints, roles: Roles, task: str | None
     says_network = hints.format != "data" and hints != Hints(decimal=hints.decimal)
     if says_data and (says_network or len(paths) > 1):
         raise SettingError("these options mix a data file's with a network's, or name several data files")
-    file = existing_file(paths[0])
-    if not says_data and (is_parquet(file) or not libsvm.is_libsvm(read_lines(file, []))):
+    notes: list[str] = []
+    sources = [read_source(path, None, notes) for path in paths]
+    if not says_data and not libsvm.is_libsvm(sources[0].lines):
         try:
-            return _describe_network(paths, hints)
+            return _describe_network(sources, hints, list(notes))
         except NotANetworkError:
             if says_network or len(paths) > 1:
                 raise
-    facts = _describe_data(file, roles, task, header, hints.decimal)
+    facts = _describe_data(sources[0], roles, task, header, hints.decimal, notes)
     if not says_data and any("as the target" in note for note in facts["notes"]):
         facts["notes"].append("it fits no network format, so it was read as data; --format says otherwise")
     return facts
 
 
-def _describe_network(paths: Sequence[Path], hints: Hints) -> Description:
-    notes: list[str] = []
-    measured = read_measured(paths, hints, notes)
+def _describe_network(sources: Sequence[Source], hints: Hints, notes: list[str]) -> Description:
+    measured = read_measured(sources, hints, notes)
     network = assemble(measured, Choices(), notes)
     facts = {"kind": measured.kind, "clients": network.clients, "sites": list(network.sites)}
     if measured.contacts is None:
@@ -70,13 +70,14 @@ def _link_facts(measured: Measured) -> Description:
     return facts
 
 
-def _describe_data(file: Path, roles: Roles, task: str | None, header: bool | None, decimal: str | None) -> Description:
-    notes: list[str] = []
-    records = read_records(file, roles, task=task, header=header, decimal=decimal, notes=notes)
+def _describe_data(
+    source: Source, roles: Roles, task: str | None, header: bool | None, decimal: str | None, notes: list[str]
+) -> Description:
+    records = read_records([source], roles, task, header, decimal, notes)
     ranges = {"min": float(np.nanmin(records.features)), "max": float(np.nanmax(records.features))}
     data = to_dataset(records, task=task, test_share=0, standardize=False, seed=0, notes=notes)
     facts: Description = {
-        "kind": "data table" if records.columns else "LIBSVM data",
+        "kind": kind_of(source),
         "records": len(data.targets),
         "features": data.features.shape[1],
         "feature_values": ranges,

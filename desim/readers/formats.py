@@ -1,72 +1,85 @@
 """Which kind of network file this is. The content decides, never the extension."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from desim import checks
 from desim.errors import FileError, SettingError
 from desim.files.delimited import Table, read_table
-from desim.files.text import FilePath, existing_file, is_parquet, read_lines
-from desim.readers import attributes, contact_trace, edge_list, graph_file, matrix, units
+from desim.files.source import Source
+from desim.network.topology import check_size
+from desim.readers import contact_trace, edge_list, graph_file, graph_formats, matrix, roles, units
 from desim.readers.measured import Hints, Measured
 
 FORMATS = ("matrix", "edges", "contacts", "gml", "graphml")
+_COUNT_THEN_EDGES = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*(\d{1,18})[,; \t]*\n\s*\d+[,; \t]+\d+[,; \t]*(\n|$)")
+# Each measured value becomes several Python objects.
+_MEMORY_PER_CELL = 300
 
 
 class NotANetworkError(FileError):
     """The file may be sound, but it is of no network format."""
 
 
-def read_measured(paths: Sequence[FilePath], hints: Hints, notes: list[str]) -> Measured:
+def read_measured(sources: Sequence[Source], hints: Hints, notes: list[str]) -> Measured:
     _check(hints)
-    files = [existing_file(path) for path in paths]
-    if not files:
+    if not sources:
         raise SettingError("the list of network files is empty")
-    for file in files:
-        if is_parquet(file):
-            raise NotANetworkError(f"{file} is Parquet, which holds data for ds.read_data. Save a network as CSV")
-    if len(files) > 1:
-        tables = [read_table(file, read_lines(file, notes), hints.decimal, notes) for file in files]
+    if len(sources) > 1:
+        tables = [_table(source, hints, notes) for source in sources]
         for table in tables:
-            if (hints.format or _table_format(table, hints)) != "matrix":
+            if not _is_matrix(table, hints):
                 raise FileError(f"a list of files is a series of latency matrices, and {table.file} is not one")
         return matrix.read_matrices(tables, hints, notes)
-
-    file, lines = files[0], read_lines(files[0], notes)
-    if hints.format == "gml" or (hints.format is None and graph_file.is_gml(lines)):
-        measured = graph_file.read_graph(file, lines, graph_file.GML, hints, notes)
-    elif hints.format == "graphml" or (hints.format is None and graph_file.is_graphml(lines)):
-        measured = graph_file.read_graph(file, lines, graph_file.GRAPHML, hints, notes)
-    elif hints.format in (None, "contacts") and contact_trace.is_one_trace(lines):
-        measured = contact_trace.read_one_trace(file, lines, hints, notes)
-    else:
-        table = read_table(file, lines, hints.decimal, notes)
-        hints = edge_list.with_bare_latency(table, hints)
-        format = hints.format or _table_format(table, hints)
-        if format == "matrix":
-            return matrix.read_matrices([table], hints, notes)
-        read = edge_list.read_edge_list if format == "edges" else contact_trace.read_contact_table
-        measured = read(table, hints, notes)
+    measured, file = _read_one(sources[0], hints, notes), sources[0].file
     if measured.contacts is None and hints.interval_s is not None:
-        raise SettingError(f"interval_s applies to contact traces and series of matrices, and {file} is neither")
+        raise SettingError(f"interval_s applies to contact traces and a list of matrices, and {file} is neither")
     if measured.contacts is not None and (hints.unit is not None or hints.round_trip is not None):
         raise SettingError(f"unit= and round_trip= describe latencies, and {file} is a contact trace, which has none")
     return measured
 
 
-def _table_format(table: Table, hints: Hints) -> str:
-    header = table.row(0)
-    names_columns = hints.columns or (edge_list.find_ends(header, hints) and attributes.any_measured(header[1:]))
-    if not names_columns and matrix.is_matrix(table):
-        return "matrix"
-    if contact_trace.is_contact_table(table, hints):
-        return "contacts"
-    if edge_list.is_edge_list(table, hints):
-        return "edges"
+def _read_one(source: Source, hints: Hints, notes: list[str]) -> Measured:
+    stated = {"gml": "GML", "graphml": "GraphML"}.get(hints.format or "")
+    if format := stated or graph_formats.find_format(source):
+        return graph_file.read_graph(source.file, graph_formats.parse(source, format), format, hints, notes)
+    if hints.format in (None, "contacts") and contact_trace.is_one_trace(source):
+        return contact_trace.read_one_trace(source, hints, notes)
+    if hints.format in (None, "edges") and (count := _COUNT_THEN_EDGES.match(source.head)):
+        check_size(int(count[1]), 0)
+        lines = list(source.lines)
+        lines[source.head.count("\n", 0, count.start(1))] = ""
+        table = _table(Source(source.file, lines), hints, notes)
+        return edge_list.read_edge_list(table, replace(hints, directed=bool(hints.directed)), notes, int(count[1]))
+    table = _table(source, hints, notes)
+    hints = edge_list.with_bare_latency(table, hints)
+    if _is_matrix(table, hints):
+        return matrix.read_matrices([table], hints, notes)
+    if hints.format != "edges" and (columns := contact_trace.find_columns(table, hints)):
+        return contact_trace.read_contact_table(table, columns, hints, notes)
+    if hints.format == "edges" or (hints.format is None and edge_list.is_edge_list(table, hints)):
+        return edge_list.read_edge_list(table, hints, notes)
     raise NotANetworkError(
         f"{table.place(0)}: {table.height} rows of {table.width} values, from {', '.join(table.row(0)[:4])[:60]!r} on, "
         "are not a square matrix with a small diagonal, an edge list with src and dst columns, or contacts as "
-        "`time i j`. If it is one of them, say so with format= or columns="
+        "`time i j`, `i j time` or `i j start end`. If it is one of them, say so with format= or columns="
     )
+
+
+def _table(source: Source, hints: Hints, notes: list[str]) -> Table:
+    if not source.lines or source.json is not None:
+        raise NotANetworkError(f"{source.file} is Parquet, or JSON with no `nodes`. Save a network as CSV")
+    table = read_table(source, hints.decimal, notes)
+    checks.fits_in_memory(f"{source.file}, as a network,", _MEMORY_PER_CELL * len(table.cells))
+    return table
+
+
+def _is_matrix(table: Table, hints: Hints) -> bool:
+    header = table.row(0)
+    if hints.format or hints.columns or (roles.find_ends(header, hints) and roles.any_measured(header[1:])):
+        return hints.format == "matrix"
+    return matrix.is_matrix(table)
 
 
 def _check(hints: Hints) -> None:
@@ -75,7 +88,6 @@ def _check(hints: Hints) -> None:
             checks.choice(name, getattr(hints, name), options)
     for name in ("round_trip", "directed"):
         checks.instance(name, getattr(hints, name), bool | None, "True or False")
-    if hints.interval_s is not None:
-        checks.positive("interval_s", hints.interval_s)
+    checks.optional(checks.positive, "interval_s", hints.interval_s)
     for role in hints.columns:
-        checks.choice("role in columns", role, attributes.ROLES)
+        checks.choice("role in columns", role, roles.ROLES)

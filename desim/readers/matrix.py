@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from desim import checks
 from desim.arrays import Array
-from desim.errors import FileError, SettingError
+from desim.errors import FileError
 from desim.files import numbers
-from desim.files.delimited import Table
+from desim.files.delimited import TOTAL, Table
+from desim.files.names import some
 from desim.readers import units
-from desim.readers.measured import Hints, Measured, Measurement, distinct_names, from_zero, some
+from desim.readers.measured import Hints, Measured, Measurement, distinct_names, from_zero
 
-KIND = "latency matrix"
 _DEFAULT_INTERVAL_S = 60.0
 
 
@@ -27,8 +28,10 @@ def is_matrix(table: Table) -> bool:
         return False
     layout = _layout(table)
     if all(layout):
-        top, left = ({label.casefold() for label in labels} for labels in (table.row(0)[1:], _left(table, 1)))
-        if len(top & left) >= min(len(top), len(left)) / 2:
+        top, left = (
+            {label.casefold() for label in labels} for labels in (table.row(0)[1:], table.column(0)[1:].to_pylist())
+        )
+        if table.width > 2 and len(top & left) >= min(len(top), len(left)) / 2:
             return True
     rows, columns = table.height - layout.column_labels, table.width - layout.row_labels
     if abs(rows - columns) > (2 if columns > 4 else 0):
@@ -38,7 +41,7 @@ def is_matrix(table: Table) -> bool:
     body = np.nan_to_num(values, posinf=0, neginf=0).reshape(table.height, table.width)[-rows:, -columns:]
     others = body[~np.eye(rows, columns, dtype=bool) & (body > 0)]
     if not len(others) or text.reshape(table.height, table.width)[-rows:, -columns:].mean() > 0.3:
-        return not len(others) and rows == columns and not body.any()
+        return not len(others) and rows == columns > 1 and not body.any()
     return bool(np.quantile(body.diagonal(), 0.9) < np.median(others) / 4)
 
 
@@ -55,10 +58,10 @@ def read_matrices(tables: Sequence[Table], hints: Hints, notes: list[str]) -> Me
         slices.append([array[np.ix_(order, order)] for array in arrays])
     values, sizes = np.moveaxis(np.array(slices), 1, 0)
 
-    measured = Measured(KIND, sites)
+    measured = Measured("latency matrix", sites)
     corner = tables[0].row(0)[0] if all(_layout(tables[0])) else ""
     apart = ~np.eye(len(sites), dtype=bool)
-    latency_s = units.one_way_seconds(values, sizes, corner, hints, matrix=True, reading=measured.reading, notes=notes)
+    latency_s = units.one_way_seconds(values, sizes, corner, hints, measured.reading, notes)
     if np.isnan(latency_s[:, apart]).all():
         raise FileError(f"{tables[0].file} has no latency above zero between two sites")
     _fill_gaps(latency_s, measured, hints, notes)
@@ -68,8 +71,6 @@ def read_matrices(tables: Sequence[Table], hints: Hints, notes: list[str]) -> Me
         measured.reading["series"] = f"{len(tables)} matrices, {interval_s:g} s apart"
         if hints.interval_s is None:
             notes.append(f"the matrices were taken to be {interval_s:g} s apart; interval_s= settles it")
-    elif hints.interval_s is not None:
-        raise SettingError("interval_s is the time between the matrices of a series: pass a list of files")
     by_pair = np.moveaxis(latency_s, 0, -1).tolist()
     for src, dst in np.argwhere(~np.isnan(latency_s).all(axis=0)).tolist():
         history = {step * interval_s: Measurement(value) for step, value in enumerate(by_pair[src][dst]) if value > 0}
@@ -78,10 +79,6 @@ def read_matrices(tables: Sequence[Table], hints: Hints, notes: list[str]) -> Me
         else:
             measured.links[src, dst] = from_zero(history)
     return measured
-
-
-def _left(table: Table, first_row: int = 0) -> list[str]:
-    return table.column(0, first_row).to_pylist()
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
@@ -100,7 +97,7 @@ def _is_amount(cell: str) -> bool:
 
 
 def _layout(table: Table) -> _Layout:
-    top, left = table.row(0), _left(table)
+    top, left = table.row(0), table.column(0).to_pylist()
     if table.height == table.width and not numbers.is_number(top[0]) and sorted(top[1:]) == sorted(left[1:]):
         # Numbers as labels. A symmetric matrix with a blank diagonal also begins so, but its whole diagonal is blank.
         diagonal = [table.cells[row * (table.width + 1)].as_py() for row in range(1, table.height)]
@@ -116,44 +113,68 @@ def _layout(table: Table) -> _Layout:
 def _read_one(table: Table, notes: list[str]) -> tuple[list[str], Array, Array]:
     """The sites, and square arrays of the numbers and of the units typed beside them."""
     first_row, first_column = map(int, _layout(table))
-    top = table.row(0)[first_column:] if first_row else None
-    left = _left(table, first_row) if first_column else None
-    rows, columns = table.height - first_row, table.width - first_column
-    order = _row_order(table, top, left) if top and left else list(range(rows))
-    if rows != columns or rows < 2:
+    grid = table.cells.to_numpy(zero_copy_only=False).reshape(table.height, table.width)
+    rows, columns = np.arange(first_row, table.height), np.arange(first_column, table.width)
+    top, left = grid[0, columns].tolist(), grid[rows, 0].tolist()
+    labels = left if first_column else top if first_row else [str(site) for site in range(len(rows))]
+    src, dst = list(range(len(rows))), list(range(len(columns)))
+    if first_row and first_column and [*map(_key, top)] != [*map(_key, left)]:
+        labels, src, dst, columns = _join_labels(table, grid, notes)
+    elif len(rows) != len(columns) or len(rows) < 2:
         raise FileError(
-            f"{table.file} has {rows} rows and {columns} columns of latencies, but a matrix has one of each for "
-            "every site, and at least two. Write NA in the cells of a site that was not measured"
+            f"{table.file} has {len(rows)} rows and {len(columns)} columns of latencies, but a matrix has one of each "
+            "for every site, and at least two. Label both, or write NA in the cells of a site that was not measured"
         )
-    labels = [left[row] for row in order] if left else top or [str(site) for site in range(rows)]
     if "" in labels:
-        raise FileError(
-            f"{table.place(first_row + labels.index('') if left else 0)}: site {labels.index('') + 1} has no label"
-        )
-
-    cells = [cell for row in range(first_row, table.height) for cell in table.row(row)[first_column:]]
+        raise FileError(f"{table.file}: site {labels.index('') + 1} has no label")
 
     def place(cell: int) -> str:
-        return f"{table.place(first_row + cell // columns)}, column {first_column + cell % columns + 1}"
+        return f"{table.place(rows[cell // len(columns)])}, column {columns[cell % len(columns)] + 1}"
 
-    values, sizes = units.read_amounts(cells, units.SECONDS, table.stated_decimal, place)
-    return distinct_names(labels, notes), values.reshape(rows, rows)[order], sizes.reshape(rows, rows)[order]
+    checks.fits_in_memory(f"a matrix of {len(labels):,} sites", 100 * len(labels) ** 2)
+    square = np.full((2, len(labels), len(labels)), np.nan)
+    amounts = units.read_amounts(
+        grid[np.ix_(rows, columns)].ravel().tolist(), units.SECONDS, table.stated_decimal, place
+    )
+    square[np.ix_([0, 1], src, dst)] = np.reshape(amounts, (2, len(rows), len(columns)))
+    return distinct_names(labels, notes), square[0], square[1]
 
 
-def _row_order(table: Table, top: list[str], left: list[str]) -> list[int]:
-    """The row of each column's site."""
-    top_keys, left_keys = ([" ".join(label.casefold().replace("_", " ").split()) for label in x] for x in (top, left))
-    if top_keys == left_keys:
-        return list(range(len(top)))
-    for row, key in enumerate(left_keys):
-        if key not in top_keys:
-            raise FileError(f"{table.place(row + 1)}: the row {left[row]!r} has no column of that name")
-        if key in left_keys[:row]:
-            raise FileError(f"{table.place(row + 1)}: a second row is called {left[row]!r}")
-    for column, key in enumerate(top_keys):
-        if key not in left_keys or key in top_keys[:column]:
-            raise FileError(f"{table.place(0)}: the column {top[column]!r} has no row of its own")
-    return [left_keys.index(key) for key in top_keys]
+def _key(label: str) -> str:
+    return " ".join(label.casefold().replace("_", " ").split())
+
+
+def _join_labels(table: Table, grid: Array, notes: list[str]) -> tuple[list[str], list[int], list[int], Array]:
+    """The sites, the site of each row and of each column of latencies, and those columns."""
+    left = {_key(label): label for label in grid[1:, 0]}
+    columns = np.array(
+        [at for at in range(1, table.width) if _key(grid[0, at]) in left or not _are_remarks(grid[1:, at])], int
+    )
+    top = {_key(label): label for label in grid[0, columns]}
+    if remarks := [repr(label) for label in grid[0, 1:] if _key(label) not in top]:
+        notes.append(f"not used, since they have no row and hold no latencies: the columns {some(remarks)}")
+    if len(left) < table.height - 1 or len(top) < len(columns):
+        raise FileError(f"{table.file}: two rows, or two columns, have one label. Give each site its own")
+    labels = top | left
+    lone = [label for key, label in labels.items() if key not in top or key not in left]
+    for label in filter(TOTAL.fullmatch, lone):
+        raise FileError(f"{table.file}: {label!r} looks like a summary of the latencies, not a site. Delete it")
+    if len(top) == len(left):
+        values = np.nan_to_num(numbers.parse_numbers(table.cells, table.decimal)[0].reshape(grid.shape)[1:, columns])
+        short = values.diagonal() <= values.max(axis=1) / 10
+        for row, (one, other) in enumerate(zip(left, top, strict=True)):
+            if short[row] and one not in top and other not in left:
+                raise FileError(
+                    f"{table.place(row + 1)}: the row {left[one]!r} has no column, unless {top[other]!r} is it"
+                )
+    if lone:
+        notes.append(f"{some(lone)} have a row or a column, but not both; each is a site")
+    number = {key: site for site, key in enumerate(labels)}
+    return list(labels.values()), [number[key] for key in left], [number[key] for key in top], columns
+
+
+def _are_remarks(cells: Array) -> bool:
+    return not any(cell[:1].isdigit() and (numbers.is_number(cell) or _is_amount(cell)) for cell in cells)
 
 
 def _fill_gaps(latency_s: Array, measured: Measured, hints: Hints, notes: list[str]) -> None:

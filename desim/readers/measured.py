@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NamedTuple
 
 from desim.arrays import Array
 from desim.errors import FileError
-from desim.files.numbers import spelling
+from desim.files.names import distinct, some, spelling
 
 Pair = tuple[int, int]
 
@@ -17,6 +18,8 @@ class Measurement(NamedTuple):
     latency_s: float | None = None
     loss: float | None = None
     bandwidth_bps: float | None = None
+    # Repeated measurements of the latency, of which `latency_s` is then the median.
+    samples_s: tuple[float, ...] = ()
 
 
 # Measurements by the simulated time from which they hold; the first is at 0.
@@ -59,49 +62,44 @@ class Hints:
 
 
 def distinct_names(labels: Sequence[str], notes: list[str]) -> list[str]:
-    """Two nodes with one label stay two sites: London, and London (2)."""
-    taken, names, renamed = set(labels), [], []
-    seen: set[str] = set()
-    for label in labels:
-        name, copy = label, 1
-        while name in seen or (copy > 1 and name in taken):
-            copy += 1
-            name = f"{label} ({copy})"
-        seen.add(name)
-        names.append(name)
-        if copy > 1:
-            renamed.append(name)
-    if renamed:
+    """Two nodes with one label stay two sites."""
+    names = distinct(labels)
+    if renamed := [name for name, label in zip(names, labels, strict=True) if name != label]:
         notes.append(f"labels repeat, so some sites were renamed: {some(renamed)}")
     return names
 
 
-def number_sites(ends: Sequence[Sequence[str]], place: Callable[[int], str]) -> tuple[list[str], list[Pair]]:
-    """The sites named in rows of two names, and each row's numbers. Whole numbers sort; names keep their order."""
-    spellings: dict[str, str] = {}
-    rows = [[name.removesuffix(".0") if name.removesuffix(".0").isdecimal() else name for name in row] for row in ends]
-    for row, names in enumerate(rows):
+def number_sites(
+    ends: Sequence[Sequence[str]], place: Callable[[int], str], count: int | None = None
+) -> tuple[list[str], list[Pair]]:
+    """The sites named in two columns, and each row's numbers. Whole numbers sort; names keep their order."""
+    ends = [[name.removesuffix(".0") if name.removesuffix(".0").isdecimal() else name for name in end] for end in ends]
+    start = int(str(count) in ends[0] or str(count) in ends[1])
+    spellings = {str(site): str(site) for site in range(start, start + (count or 0))}
+    for row, names in enumerate(zip(*ends, strict=True)):
         for name in names:
             if not name:
                 raise FileError(f"{place(row)}: a site's name is missing")
-            first = spellings.setdefault(spelling(name), name)
-            if first != name:
+            if (first := spellings.setdefault(spelling(name), name)) != name:
                 raise FileError(
                     f"{place(row)}: {name!r} differs from {first!r} only in its form. "
                     "Spell them alike, or clearly apart"
                 )
+            if count is not None and len(spellings) > count:
+                raise FileError(f"{place(row)}: there is no site {name} among the {count} that the file announces")
     sites = list(spellings.values())
     if all(site.isdecimal() for site in sites):
-        sites.sort(key=int)
+        sites.sort(key=Decimal)
     number = {site: position for position, site in enumerate(sites)}
-    return sites, [(number[src], number[dst]) for src, dst in rows]
+    return sites, [(number[src], number[dst]) for src, dst in zip(*ends, strict=True)]
+
+
+def mirrored(links: dict[Pair, History], directed: bool) -> dict[Pair, History]:
+    """Unless `directed`, a link serves the way back too, where that has none of its own."""
+    return links if directed else {(dst, src): history for (src, dst), history in links.items()} | links
 
 
 def from_zero(history: History) -> History:
     """Before its first measurement, a link is taken to be as it was then."""
     times_s = sorted(history)
     return {0.0: history[times_s[0]]} | {time_s: history[time_s] for time_s in times_s[1:]}
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

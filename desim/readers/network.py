@@ -6,6 +6,7 @@ from typing import Any
 
 from desim import checks
 from desim.errors import warn
+from desim.files.source import read_source
 from desim.files.text import FilePath
 from desim.network.faults import Fault, Site
 from desim.network.link import Link
@@ -25,6 +26,7 @@ def read_network(
     interval_s: float | None = None,
     columns: Mapping[str, str] | None = None,
     decimal: str | None = None,
+    sheet: str | None = None,
     sites: Sequence[Site] | None = None,
     overlay: Any = None,
     server: Site | None = None,
@@ -35,7 +37,7 @@ def read_network(
     queue_messages: int | None = None,
     faults: Sequence[Fault] = (),
 ) -> Network:
-    """A network from a latency matrix, an edge list, GML, GraphML or a contact trace; or from a list of matrices that
+    """A network from a latency matrix, an edge list, a graph file or a contact trace; or from a list of matrices that
     follow each other in time. Whatever had to be assumed is named in a warning.
 
     Args:
@@ -44,8 +46,9 @@ def read_network(
         round_trip: Whether latencies are halved. By default, those of a matrix and of a column called rtt or ping.
         directed: Whether a row or a cell stands for one direction only.
         interval_s: The time between the matrices of a series, or that a row of `time i j` covers.
-        columns: Names for the roles src, dst, time, latency, loss, bandwidth and distance.
+        columns: Names for the roles src, dst, time, start, end, latency, loss, bandwidth and distance.
         decimal: "." or ",", for a file that leaves it open.
+        sheet: Of an Excel workbook, by name. By default the first.
         sites: The sites that become clients, in order: names, distinctive parts of names, or positions in the file.
             A site then goes by the name that is given here.
         overlay: Who talks to whom, in place of every measured pair: any topology, or k for each site's k nearest.
@@ -61,7 +64,8 @@ def read_network(
     passed_on = {"uplink_bps": uplink_bps, "downlink_bps": downlink_bps, "queue_messages": queue_messages}
     choices = Choices(sites, overlay, server, Link() if link is None else link, jitter, passed_on | {"faults": faults})
     notes: list[str] = []
-    network = assemble(read_measured(paths, hints, notes), choices, notes)
+    sources = [read_source(file, sheet, notes) for file in paths]
+    network = assemble(read_measured(sources, hints, notes), choices, notes)
     for note in dict.fromkeys(notes):
         warn(f"{Path(paths[0]).name}: {note}")
     return network

@@ -15,6 +15,7 @@ from desim.readers.measured import History, Measured, Measurement
 
 # Beyond this, only the best-connected sites are candidates for the server.
 _MOST_CANDIDATES = 500
+_ROUTE_SAMPLES = 1000
 
 
 class Routes:
@@ -83,14 +84,22 @@ class Routes:
         """Latencies add up, losses compound, and the narrowest hop sets the bandwidth."""
         route = {}
         for time_s in sorted({time_s for hop in hops for time_s in hop}):
-            latencies, losses, bandwidths = zip(*(_at(hop, time_s) for hop in hops), strict=True)
+            latencies, losses, bandwidths, samples = zip(*(_at(hop, time_s) for hop in hops), strict=True)
             known_losses = [loss for loss in losses if loss is not None]
             route[time_s] = Measurement(
                 sum(filter(None, latencies)) or None,
                 1 - math.prod(1 - loss for loss in known_losses) if known_losses else None,
                 min(filter(None, bandwidths), default=None),
+                _sums(samples, latencies) if any(samples) else (),
             )
         return route
+
+
+def _sums(samples: Sequence[Sequence[float]], latencies_s: Sequence[float]) -> tuple[float, ...]:
+    """Of independent hops. The seed is fixed, since this is part of reading the file."""
+    rng = np.random.default_rng(0)
+    draws = [rng.choice(own or [fixed], _ROUTE_SAMPLES) for own, fixed in zip(samples, latencies_s, strict=True)]
+    return tuple(np.sum(draws, axis=0).tolist())
 
 
 def _at(history: History, time_s: float) -> Measurement:

@@ -1,6 +1,8 @@
-"""Units, from a column's name, from beside a number, from the user, or by a default that is warned of."""
+"""Units, from a column's name, from beside a number, from the user, or by a default that is warned of.
 
-import math
+The tables are ours because pint reads `mbps` as millibits and `Mb/s` as megabarns, and knows neither `gbps` nor `MBps`.
+"""
+
 import re
 from collections.abc import Callable, Mapping, Sequence
 
@@ -12,47 +14,57 @@ from desim.errors import FileError
 from desim.files import numbers
 from desim.readers.measured import Hints
 
-LATENCY_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+Units = Mapping[str, float]
 
 
-def _spellings(sizes: Mapping[str, float]) -> dict[str, float]:
+def _spellings(sizes: Units) -> dict[str, float]:
     return {word: size for words, size in sizes.items() for word in words.split()}
 
 
-SECONDS = _spellings(
-    {
-        "s sec secs second seconds": 1.0,
-        "ms msec msecs millis millisecond milliseconds": 1e-3,
-        "us μs usec micros microsecond microseconds": 1e-6,
-        "ns nsec nanosecond nanoseconds": 1e-9,
-    }
-)
+LATENCY_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+SECONDS = LATENCY_UNITS | _spellings({"sec secs second seconds": 1.0, "nsec nanosecond nanoseconds": 1e-9})
+SECONDS |= _spellings({"msec msecs millis millisecond milliseconds": 1e-3})
+SECONDS |= _spellings({"μs usec micros microsecond microseconds": 1e-6})
 CLOCK = SECONDS | _spellings({"min minute minutes": 60.0, "h hour hours": 3600.0})
 SHARE = _spellings({"% pct percent percentage": 0.01, "fraction probability prob ratio": 1.0})
 KILOMETRES = _spellings({"km kilometres kilometers": 1.0, "m metres meters": 1e-3, "mi miles": 1.609344})
+_PREFIXES = _spellings({"k kilo": 1e3, "m mega": 1e6, "g giga": 1e9, "t tera": 1e12})
+_PREFIXES |= {"ki": 2.0**10, "mi": 2.0**20, "gi": 2.0**30, "": 1.0}
 BITS_PER_S = {
-    f"{prefix}{name}": scale * bits
-    for prefix, scale in {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}.items()
-    for name, bits in _spellings({"bps bit bits": 1.0, "byte bytes": 8.0}).items()
-} | {"mb": 1e6, "gb": 1e9, "kb": 1e3}
+    prefix + name: size * bits for prefix, size in _PREFIXES.items() for name, bits in [("bit", 1), ("byte", 8)]
+}
+BITS_PER_S |= {prefix: _PREFIXES[prefix] for prefix in "kmg"}
 
-_WITH_UNIT = re.compile(r"(.*\d\.?)\s*(%|[^\W\d]+(?:/s)?)")
+_RATE = re.compile(
+    rf"(?i)(?<![a-z])(?:({'|'.join(_PREFIXES)})|(mega|giga) )(bit|byte|b)s?(ps|[/_ ]s|[/_ ]sec)?(?![a-z])"
+)
+_WITH_UNIT = re.compile(r"([^a-df-z%]*\d\.?)\s*(%|[^\W\d]+(?:/s|/sec| per second)?)", re.IGNORECASE)
+_ROUND_TRIP = re.compile(r"\w*rtt\w*|(avg|mean|min|max)?(ping|roundtrip)(s|ms|time|delay|latency)?")
 
 
 def words(name: str) -> list[str]:
-    """`avgRTT (ms)` is avg, rtt, ms; `MB/s` and `MBps` are mbyte, where `Mb/s` is mbit."""
-    name = re.sub(r"(?<![A-Za-z])([kKMGT]?)B(ps|/s)\b", r"\1byte", name)
-    name = re.sub(r"(?i)(?<![a-z])([kmgt]?)b(its?)?[/_ ](s|sec)\b", r"\1bit", name)
-    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
-    return re.findall(r"[^\W\d_]+|\d+|%", name.casefold())
+    """`avgRTT (ms)` is avg, rtt, ms; `MB/s` and `MBps` are mbyte, where `Mb/s` and `MBPS` are mbit."""
+
+    def rate(match: re.Match[str]) -> str:
+        prefix, base, per = match[1] or match[2] or "", match[3], match[4] or ""
+        if base.lower() == "b" and not prefix and not per:
+            return base
+        return f" {prefix}{base if len(base) > 1 else 'byte' if base == 'B' and per != 'PS' else 'bit'} "
+
+    name = _RATE.sub(rate, re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)).casefold()
+    return re.findall(r"[^\W\d_]+|\d+|%", re.sub(r"(?<=round)[\W_](?=trip)|(?<=one)[\W_](?=way)", "", name))
 
 
-def unit_in(name: str, units: Mapping[str, float]) -> float | None:
-    return next((units[word] for word in words(name) if word in units), None)
+def unit_in(name: str, units: Units) -> float | None:
+    """A single letter, or "us", is the unit only where no other word is."""
+    if units is BITS_PER_S and re.search(r"(?<![A-Z])[KMGT]B[/_ ]S", name) and name.isupper():
+        raise FileError(f"{name!r}, in capitals, may be in bits or in bytes. Write MBIT/S or MBYTE/S")
+    found = sorted((word for word in words(name) if word in units), key=lambda word: len(word) == 1 or word == "us")
+    return units[found[0]] if found else None
 
 
 def read_amounts(
-    cells: Sequence[str], units: Mapping[str, float], decimal: str | None, place: Callable[[int], str]
+    cells: Sequence[str], units: Units, decimal: str | None, place: Callable[[int], str]
 ) -> tuple[Array, Array]:
     """The numbers, NaN for a gap; and the size of the unit typed beside each, NaN for none."""
     bare, sizes = list(cells), np.full(len(cells), np.nan)
@@ -76,17 +88,17 @@ def scaled(values: Array, sizes: Array, default: Callable[[], float]) -> Array:
 
 
 def one_way_seconds(
-    values: Array, sizes: Array, title: str, hints: Hints, *, matrix: bool, reading: dict[str, str], notes: list[str]
+    values: Array, sizes: Array, title: str, hints: Hints, reading: dict[str, str], notes: list[str]
 ) -> Array:
-    """Latencies in seconds, one way. Zero, negative and infinite ones are how people write "not measured": NaN."""
+    """Of a column, or of a stack of matrices. Zero, negative and infinite latencies mean "not measured": NaN."""
+    matrix = values.ndim > 1
     values = np.where(np.isfinite(values) & (values > 0), values, np.nan)
     between_sites = ~np.isnan(values) & (~np.eye(values.shape[-1], dtype=bool) if matrix else True)
     if not between_sites.any():
         return np.full_like(values, np.nan)
-    named = unit_in(title, SECONDS)
-    stated = None if hints.unit is None else LATENCY_UNITS[hints.unit]
+    named, stated = unit_in(title, SECONDS), LATENCY_UNITS.get(hints.unit or "")
     typed = np.unique(sizes[~np.isnan(sizes)]).tolist()
-    if stated and any(size != stated for size in [*typed, *([named] if named else [])]):
+    if stated and {*typed, named} - {stated, None}:
         raise FileError(f"unit={hints.unit!r} contradicts the unit that the file gives its latencies")
     unit = stated or named or (typed[0] if len(typed) == 1 else None)
     assumed = []
@@ -94,16 +106,14 @@ def one_way_seconds(
         unit = 1.0 if np.median(values[between_sites]) < 1 else 1e-3
         assumed.append("to be in seconds, since most are below 1" if unit == 1 else "to be in milliseconds")
 
-    title_words = "".join(words(title))
     round_trip = hints.round_trip
-    if round_trip is None and any(word in title_words for word in ("rtt", "ping", "roundtrip", "oneway", "owd")):
-        round_trip = "oneway" not in title_words and "owd" not in title_words
-    if round_trip is None:
-        round_trip = matrix
-        if matrix or assumed:
+    if round_trip is None and {"oneway", "owd"}.isdisjoint(words(title)):
+        round_trip = any(map(_ROUND_TRIP.fullmatch, words(title)))
+        if not round_trip and (matrix or assumed):
+            round_trip = matrix
             assumed.append("to be round trips, and halved" if matrix else "to be one way")
 
-    seconds = scaled(values, sizes, lambda: unit or math.nan) / (2 if round_trip else 1)
+    seconds = values * np.where(np.isnan(sizes), unit or 1.0, sizes) / (2 if round_trip else 1)
     reading["unit"] = next((name for name, size in LATENCY_UNITS.items() if size == unit), "as typed in each cell")
     reading["latencies"] = "round trips, halved" if round_trip else "one way"
     if assumed:

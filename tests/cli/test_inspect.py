@@ -48,8 +48,8 @@ def test_a_table_is_shown_with_the_use_of_each_column(tmp_path):
 
 
 def test_a_damaged_matrix_is_not_passed_off_as_data(tmp_path):
-    with pytest.raises(DesimError, match="the column 'c' has no row"):
-        inspect(save(tmp_path, ",a,b,c\na,0,20,5\nb,30,0,7\n"))
+    with pytest.raises(DesimError, match="'x' is not a number"):
+        inspect(save(tmp_path, ",a,b,c\na,0,20,5\nb,30,0,x\n"))
 
 
 def test_advice_names_flags_and_fits_the_terminal(tmp_path):

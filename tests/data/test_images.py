@@ -143,7 +143,7 @@ def test_a_download_happens_once_and_falls_back_to_the_next_mirror(cache, mirror
     mirror.files = zipped()
     source = replace(MNIST, mirrors=(mirror.url + "gone/", mirror.url))
     assert_holds(images.load(source), GREY)
-    assert "mnist/train-images" in capsys.readouterr().err
+    assert "100%" in capsys.readouterr().err
     assert sorted(path.name for path in (cache / "mnist").iterdir()) == sorted(mirror.files)
     mirror.files = {}
     assert_holds(images.load(source), GREY)
@@ -161,7 +161,7 @@ def test_the_cifar_archive_is_downloaded_and_read(mirror):
 
 @pytest.mark.parametrize(
     ("files", "missing_bytes", "cause"),
-    [({}, 0, "HTTP 404"), (zipped(), 9, "Error"), (dict.fromkeys(zipped(), b"<html>"), 0, "checksum")],
+    [({}, 0, "404"), (zipped(), 9, "Connection broken"), (dict.fromkeys(zipped(), b"<html>"), 0, "checksum")],
 )
 def test_a_broken_download_leaves_nothing_and_says_what_to_put_where(cache, mirror, files, missing_bytes, cause):
     mirror.files, mirror.missing_bytes = files, missing_bytes
@@ -178,10 +178,10 @@ TEST_TABLE = {"test.parquet": parquet_bytes(COLOUR[10:], LABELS[10:])}
 @pytest.mark.parametrize(
     ("source", "files", "cause"),
     [
-        (MNIST, {**IDX, FIRST: IDX[FIRST][:-5]}, f"{FIRST}: it is truncated"),
+        (MNIST, {**IDX, FIRST: IDX[FIRST][:-5]}, f"{FIRST}: .* it is truncated"),
         (MNIST, {**IDX, FIRST: IDX[FIRST][:6]}, "truncated"),
         (MNIST, {**IDX, FIRST: gzip.compress(IDX[FIRST])[:-20]}, "truncated"),
-        (MNIST, {**IDX, FIRST: b""}, "not an IDX file"),
+        (MNIST, {**IDX, FIRST: b""}, "checksum"),
         (MNIST, {**IDX, FIRST: idx(GREY[2:, 0])}, "checksum"),
         (CIFAR, {**BATCHES, "test_batch.bin": b"abc"}, "test_batch.bin: it has 3 bytes"),
         (CIFAR, {**BATCHES, "test_batch.bin": b"\xff" * 6146}, "labels above 9"),

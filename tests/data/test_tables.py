@@ -1,11 +1,12 @@
 import contextlib
+import json
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from saved_files import FORMS, save
+from saved_files import FORMS, TEXT_FORMS, save, workbook
 
 import desim as ds
 
@@ -56,13 +57,15 @@ def test_pandas_parquet_and_a_saved_index_agree_with_the_text(tmp_path):
         ("980.25", '"980.25', r"line 3: a quotation mark is never closed"),
         ("no,Oslo,well", "no,Oslo,Well", r"line 4: 'Well' .* differs from 'well'"),
         ("no,Oslo,well", "no,Oslo,", r"line 4: the column 'label' has no value"),
-        ("income", "age", r"line 1: 2 columns are called 'age'"),
+        ("income", "age", r"2 columns are called 'age'"),
         ("Zürich,ill\n", "Zürich,ill\n177,7332,,,Total\n", r"line 6: 'Total' looks like a row of totals"),
         (PATIENTS, "weight,label\n70 kg,a\n81 kg,b\n", r"line 2: '70 kg' .* not a plain number"),
         (PATIENTS, "x;label\n1,234;a\n2,500;b\n", r"line 2: '1,234' may have a decimal comma or a thousands comma"),
         (PATIENTS, "x,label\n", "no records"),
         (PATIENTS, " \n", "is empty"),
         (PATIENTS, "PK\x03\x04", "spreadsheet"),
+        (PATIENTS, '{"user_data": {"al": {"x": [[1], [2]], "y": [0]}}}', "not LEAF's JSON"),
+        (PATIENTS, '{"user_data": {"al": {"x": ["to be"], "y": ["e"]}}}', "must be real numbers"),
         (PATIENTS, "PAR1 and no more", "not a whole Parquet file"),
         (PATIENTS, "1 1:0.5\n0 2:1\n1 3:1 2:4\n0 1:1\n", "line 3: not a LIBSVM record"),
     ],
@@ -131,6 +134,47 @@ def test_libsvm_files_share_their_columns_and_classes(tmp_path):
 def test_a_test_table_may_order_its_columns_differently(tmp_path):
     data = ds.read_data(save(tmp_path, "x,label\n1,a\n3,b\n"), test=save(tmp_path, "label,x\nb,4\n", "test.csv"))
     assert (data.test_features.tolist(), data.test_targets.tolist()) == ([[2]], [1])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_words_that_recur_are_a_record_and_no_header(tmp_path, form):
+    records = "wet,cold,stay\ndry,warm,go\nwet,warm,go\ndry,cold,stay\n"
+    with pytest.warns(ds.DesimWarning, match="taken as a record; header="):
+        assert ds.read_data(save(tmp_path, FORMS[form](records)), **RAW).targets.tolist() == [1, 0, 0, 1]
+    assert ds.read_data(save(tmp_path, FORMS[form]("sky,air,plan\n" + records)), **RAW).targets.tolist() == [1, 0, 0, 1]
+
+
+def test_a_test_file_may_end_its_labels_with_a_full_stop(tmp_path):
+    train, test = save(tmp_path, "1, <=9K\n3, >9K\n"), save(tmp_path, "|a remark\n4, >9K.\n0, <=9K.\n", "test")
+    with pytest.warns(ds.DesimWarning, match="full stop"):
+        data = ds.read_data(train, test=test)
+    assert (data.classes, data.test_targets.tolist()) == (("<=9K", ">9K"), [1, 0])
+
+
+@pytest.mark.parametrize(("ignore", "features"), [("note", [[1], [2]]), (2, [[5, 1], [6, 2]])])
+def test_a_name_may_repeat_where_it_is_not_used(tmp_path, ignore, features):
+    path = save(tmp_path, "note,x,note,label\n5,1,7,a\n6,2,8,b\n")
+    assert ds.read_data(path, ignore=ignore, **RAW).features.tolist() == features
+
+
+def test_an_error_in_a_workbook_is_no_gap(tmp_path):
+    book = workbook(cover=[["May"]], records=[["x", "label"], [1, "a"], ["#DIV/0!", "b"], [2, "b"]])
+    with pytest.raises(ds.DesimError, match="line 3: '#DIV/0!'"):
+        ds.read_data(save(tmp_path, book), sheet="records", missing="fill")
+
+
+LEAF = {
+    "users": ["zoe", "al"],
+    "user_data": {"al": {"x": [[5, 6]], "y": [0]}, "zoe": {"x": [[1, 2], [3, 4]], "y": [0, 1]}},
+}
+
+
+@pytest.mark.parametrize("form", TEXT_FORMS)
+def test_leafs_users_own_their_records(tmp_path, form):
+    test = save(tmp_path, json.dumps({"user_data": {"al": {"x": [[7, 8]], "y": [1]}}}), "test.json")
+    data = ds.read_data(save(tmp_path, FORMS[form](json.dumps(LEAF, indent=1))), test=test)
+    assert (data.features.tolist(), data.targets.tolist()) == ([[1, 2], [3, 4], [5, 6]], [0, 1, 0])
+    assert (data.owners.tolist(), data.test_features.tolist()) == (["zoe", "zoe", "al"], [[7, 8]])
 
 
 def test_what_cannot_fit_in_memory_is_refused_before_it_is_read(tmp_path):

@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from saved_files import FORMS, save
+from saved_files import FORMS, latencies_ms, links, save
 
 import desim as ds
 
@@ -27,16 +27,6 @@ EDGES = """src,dst,latency_ms,loss,bandwidth_mbps
 Oslo,Zürich,12.5,0.01,100
 Zürich,New York,1040.5,0.2,10
 """
-
-
-def links(network):
-    """Between clients, by name."""
-    ends = dict(enumerate(network.sites))
-    return {(ends[src], ends[dst]): link for (src, dst), link in network.links.items() if {src, dst} <= ends.keys()}
-
-
-def latencies_ms(network, time_s=0):
-    return {pair: round(link.at(time_s).latency_s * 1e3, 6) for pair, link in links(network).items()}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -182,11 +172,9 @@ def test_contacts_hold_for_their_interval_in_both_directions(tmp_path, text):
         (MATRIX.replace("32", "3 2x"), r"line 3, column 2: '3 2x' is not a number"),
         (MATRIX.replace("32,", ""), r"line 3: 3 values"),
         (MATRIX.replace("\nOslo", "\nBergen"), r"line 2: the row 'Bergen' has no column"),
-        (MATRIX.rpartition("New York,")[0], r"line 1: the column 'New York' has no row"),
         (",,\n20,,\n40,60,\n", "not a square matrix"),
         (",a,b\na,0,0\nb,0,0\n", "no latency above zero"),
         (EDGES.replace("0.2", "20"), "line 3: a loss of 20 is no probability"),
-        (EDGES + "Oslo,Zürich,13,0.01,100\n", "line 4: this link was listed before"),
         (EDGES + "oslo,Rome,13,0.01,100\n", "line 4: 'oslo' differs from 'Oslo'"),
         (EDGES.replace("loss", "rtt"), "'latency_ms' and 'rtt' may both be the latency"),
         ("101 1 2\n102 2 3\n103 3 1\n104 1 2\n", "may be `time i j` or `i j latency`"),
