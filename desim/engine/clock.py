@@ -47,7 +47,7 @@ class Clock(simpy.Environment):
         if not isinstance(event, Signal):  # That is resumed by `until` and `fire`.
             self.call_at(self.now + delay, priority, _happen, event)
 
-    def call_at(self, time_s: float, priority: int, function: Callable[[Any], None], argument: Any = None) -> None:
+    def call_at(self, time_s: float, priority: float, function: Callable[[Any], None], argument: Any = None) -> None:
         """An event that no process waits for needs no Event object, which halves the cost of a message."""
         entry, tick = (time_s, priority, next(self._order), function, argument), time_s + _TO_TICK
         if tick <= self._tick:

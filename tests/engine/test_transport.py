@@ -180,3 +180,12 @@ def test_repeats_and_retries_raise_delivery_as_theory_says(delivery, chance):
     arrived = rows(run, "deliver").query("dst == 3 and target == 3 and reason != 'duplicate'")
     assert arrived.relay.is_unique
     assert stats.binomtest(len(arrived), 800, chance).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("line", ["uplink_bps", "downlink_bps"])
+@pytest.mark.parametrize("method", [ds.DGD(), ds.PushPull()], ids=["a broadcast", "a send for each neighbour"])
+def test_a_full_queue_treats_all_links_alike(line, method):
+    network = ds.Network(ds.complete(6), queue_messages=3, **{line: 1e6})
+    delivered = rows(simulate(method, network=network, rounds=100, round_s=1), "deliver").groupby(["src", "dst"]).size()
+    # Three of five get through, so each link's count is binomial with a deviation of 5.
+    assert len(delivered) == 30 and delivered.sum() == 1800 and delivered.between(42, 78).all()

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from desim.distributions import Quantity, Uniform, draws
+from desim.engine.clock import DEADLINE
 from desim.network.link import GilbertElliott, Link
 
 _UNIFORM = Uniform(0, 1)
@@ -28,6 +29,21 @@ class AccessLine:
 
     def clear(self) -> None:
         self._ends_s.clear()
+
+
+class Lottery:
+    """Orders the messages that reach a bounded line at one instant. By number, the same links would always lose."""
+
+    def __init__(self, seed: int) -> None:
+        self._draw = draws(_UNIFORM, seed, "queue")
+        self._sent_s = 0.0
+        self._drawn: dict[tuple[str, int, int], float] = {}
+
+    def priority(self, line: str, sent_s: float, src: int, dst: int) -> float:
+        """For the clock, after all else of the instant. What is sent together over one link keeps its order."""
+        if sent_s != self._sent_s:
+            self._sent_s, self._drawn = sent_s, {}
+        return self._drawn.setdefault((line, src, dst), DEADLINE + 0.25 + self._draw() / 2)
 
 
 class OutgoingLinks:

@@ -8,7 +8,7 @@ from desim.engine.clock import DELIVERY, Clock
 from desim.engine.links import Links
 from desim.engine.liveness import Liveness
 from desim.engine.wire.flights import Flight, Flights
-from desim.engine.wire.lines import AccessLine, OutgoingLinks
+from desim.engine.wire.lines import AccessLine, Lottery, OutgoingLinks
 from desim.network.link import Link
 from desim.network.network import Network
 
@@ -33,14 +33,28 @@ class StoreAndForward:
             {node: AccessLine(rate, network.queue_messages) for node, rate in enumerate(rates) if rate != _INF}
             for rates in (network.uplink_bps, network.downlink_bps)
         )
+        self._lottery = None if network.queue_messages is None else Lottery(seed)
         # Where no link loses, queues or varies, the messages of a broadcast share one event.
-        self._fixed_delay_s = None if self._uplinks else _fixed_delay_s(self._one_link)
+        self._fixed_delay_s = None if self._uplinks or self._lottery else _fixed_delay_s(self._one_link)
         liveness.went_down.subscribe(self._drop_unsent)
 
     def carry(self, src: int, size_bytes: int, flights: Iterable[Flight]) -> None:
-        now, call_at, arrive = self._clock.now, self._clock.call_at, self._arrive
+        now, call_at = self._clock.now, self._clock.call_at
         if self._fixed_delay_s is not None:
-            return call_at(now + self._fixed_delay_s, DELIVERY, self._arrive_together, list(flights))
+            call_at(now + self._fixed_delay_s, DELIVERY, self._arrive_together, list(flights))
+        elif self._lottery is not None and src in self._uplinks:
+            for flight in flights:
+                call_at(now, self._lottery.priority("uplink", now, src, flight[2]), self._leave_in_turn, flight)
+        else:
+            self._leave(src, size_bytes, flights)
+
+    def _leave_in_turn(self, flight: Flight) -> None:
+        self._leave(flight[1], flight[3].bytes, [flight])
+        if not self._in_flight:
+            self._flights.emptied.tell()
+
+    def _leave(self, src: int, size_bytes: int, flights: Iterable[Flight]) -> None:
+        now, call_at, arrive, lottery = self._clock.now, self._clock.call_at, self._arrive, self._lottery
         outgoing, uplink = self._outgoing[src], self._uplinks.get(src)
         for flight in flights:
             left_s = now if uplink is None else uplink.admit(now, size_bytes)
@@ -56,7 +70,10 @@ class StoreAndForward:
             if link.latency_s is not outgoing.latency:
                 outgoing.use_latency(link.latency_s)
             lost = link.loss and outgoing.loses(dst, link, size_bytes)
-            call_at(left_s + outgoing.next_latency_s(), DELIVERY, self._arrive_lost if lost else arrive, flight)
+            drawn = lottery and dst in self._downlinks and lottery.priority("downlink", now, src, dst)
+            call_at(
+                left_s + outgoing.next_latency_s(), drawn or DELIVERY, self._arrive_lost if lost else arrive, flight
+            )
 
     def _arrive_together(self, flights: list[Flight]) -> None:
         for flight in flights:
