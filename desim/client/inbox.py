@@ -51,7 +51,7 @@ class Inbox:
         values.append(own)
         if (
             type(own) is np.ndarray
-            and own.dtype is self._weights.dtype
+            and own.dtype == self._weights.dtype
             and own.ndim == 1
             and len(own) < _STACKED_NUMBERS
         ):

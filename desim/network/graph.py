@@ -1,5 +1,6 @@
 """One round's directed graph and its mixing weights."""
 
+from array import array
 from functools import cached_property
 from typing import NamedTuple
 
@@ -46,8 +47,11 @@ class RoundGraph:
         self._shares = self.weight if self.doubly_stochastic else 1 / (1 + self.out_degrees[self.src])
         self._senders = self.src[self._inward]
         self._weights = np.insert(self.weight[self._inward], np.cumsum(in_degrees), 1 - heard)
-        self._in_starts = np.concatenate([[0], np.cumsum(in_degrees)]).data
-        self._out_starts = np.concatenate([[0], np.cumsum(self.out_degrees)]).data
+        # Indexed faster than NumPy's arrays. Memoryviews would be too, but cloudpickle turns them into bytes.
+        self._in_starts, self._out_starts = (
+            array("q", np.concatenate([[0], np.cumsum(degrees)]).astype(np.int64).tobytes())
+            for degrees in (in_degrees, self.out_degrees)
+        )
 
     def neighbourhood(self, client: int) -> Neighbourhood:
         first, end = self._in_starts[client], self._in_starts[client + 1]
