@@ -13,7 +13,7 @@ from desim import manifest
 from desim.errors import DesimWarning, FileError
 from desim.runner import run
 from desim.scenario_file import ScenarioFile
-from desim.trace.folder import SCENARIO_COPY, scan
+from desim.trace.folder import SCENARIO_COPY, scan, stored_columns
 from desim.views.run import Run
 
 
@@ -67,11 +67,12 @@ def _torch_threads(threads: int | None) -> Iterator[None]:
 
 
 def _table_difference(name: str, original: Run, again: Run, whole: bool) -> str | None:
-    saved_parts, new_parts = scan(original.folder, name), scan(again.folder, name)
+    stored = stored_columns(original, name) or None
+    saved_parts, new_parts = scan(original, name, stored), scan(again, name, stored)
     saved, new, row = next(saved_parts, None), next(new_parts, None), 0
     while saved is not None and new is not None:
         length = min(saved.num_rows, new.num_rows)
-        left, right = saved.slice(0, length), new.slice(0, length).select(saved.schema.names)
+        left, right = saved.slice(0, length), new.slice(0, length)
         if not left.equals(right):
             for offset, (before, after) in enumerate(zip(left.to_pylist(), right.to_pylist(), strict=True)):
                 if before != after:

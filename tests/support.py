@@ -1,5 +1,7 @@
 """Small scenarios and checks that many tests share."""
 
+import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -35,6 +37,15 @@ def journeys(events):
     joined = sends.merge(ends, on=["algorithm", "message"], suffixes=("", "_end"), validate="one_to_one")
     assert len(joined) == len(sends) == len(ends)
     return joined.assign(delay_s=joined.time_s_end - joined.time_s)
+
+
+def relist(folder):
+    """Enter a run's files in run.json as they are now, so that a test's edits pass for the run's own."""
+    info = json.loads((folder / "run.json").read_text(encoding="utf-8"))
+    for name, listed in info["parts"].items():
+        content = (folder / name).read_bytes()
+        listed.update(bytes=len(content), sha256=hashlib.sha256(content).hexdigest())
+    (folder / "run.json").write_text(json.dumps(info), encoding="utf-8")
 
 
 def command(*arguments, cwd, **options):

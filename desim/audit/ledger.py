@@ -28,7 +28,7 @@ def read_ledgers(run: Run) -> dict[str, Ledger]:
     ledgers = {entry["label"]: Ledger(entry["delta"], entry["adjacency"]) for entry in run.info["algorithms"]}
     keys = ["algorithm", "client", "kind", *_RELEASE_COLUMNS]
     relevant = (pc.field("kind") == "release") | (pc.field("reason") == "raw")
-    for batch in scan(run.folder, "events", [*keys, "releases"], relevant):
+    for batch in scan(run, "events", [*keys, "releases"], relevant):
         groups = pa.table(batch).group_by(keys, use_threads=False).aggregate([("releases", "sum")])
         for row in groups.to_pylist():
             ledger = ledgers[row["algorithm"]]

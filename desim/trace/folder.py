@@ -2,17 +2,21 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from desim.arrays import Array
 from desim.errors import FileError
-from desim.trace import schema
+from desim.trace import parts, schema
 
 MANIFEST = "run.json"
 SCENARIO_COPY = "scenario.py"
+# A new table needs only a line here. Folders from before it existed read it as empty, and a new column as null.
 SCHEMAS = {
     "events": schema.EVENTS,
     "metrics": schema.METRICS,
@@ -21,6 +25,14 @@ SCHEMAS = {
     "clients": schema.CLIENTS,
     "split": schema.SPLIT,
 }
+SINGLE_FILES = ("summary", "clients", "split")  # Every other table is a folder of parts.
+
+
+class Opened(Protocol):
+    """A run's folder, and its run.json as it was on opening, so that a later run there is not mistaken for it."""
+
+    folder: Path
+    info: dict[str, Any]
 
 
 def read_manifest(folder: str | Path) -> dict[str, Any]:
@@ -45,23 +57,60 @@ def read_manifest(folder: str | Path) -> dict[str, Any]:
     return dict(manifest)
 
 
-def _parts(folder: str | Path, name: str) -> list[Path]:
-    single = Path(folder) / f"{name}.parquet"
-    return [single] if single.is_file() else sorted((Path(folder) / name).glob("part-*.parquet"))
+def open_manifest(folder: Path) -> dict[str, Any]:
+    """run.json, once every file that it lists has been seen to be there, at its size."""
+    manifest = read_manifest(folder)
+    needed = ["status", "seed", "settings", "algorithms", *(["parts"] if manifest["format_version"] > 1 else [])]
+    if missing := [key for key in needed if key not in manifest]:
+        raise FileError(f"the {MANIFEST} in {folder} is damaged: it has no {', '.join(missing)}")
+    try:
+        parts.check_sizes(folder, manifest)
+    except (AttributeError, KeyError, TypeError):
+        raise FileError(f"the {MANIFEST} in {folder} is damaged, in its list of parts") from None
+    for name in SCHEMAS:
+        parts.of_table(folder, manifest, name)
+    return manifest
 
 
-def scan(
-    folder: str | Path, name: str, columns: Sequence[str] | None = None, filter: Any = None
-) -> Iterator[pa.RecordBatch]:
+def scan(run: Opened, name: str, columns: Sequence[str] | None = None, filter: Any = None) -> Iterator[pa.RecordBatch]:
     """A table's rows in order, a part at a time, so that memory does not grow with the length of a run."""
-    for part in _parts(folder, name):
-        try:
-            table = pq.read_table(part, columns=None if columns is None else list(columns), filters=filter)
-        except (pa.ArrowInvalid, OSError) as error:
-            raise FileError(f"{part} is damaged: {error}") from None
+    for part in parts.of_table(run.folder, run.info, name):
+        with _reading(run, part) as path:
+            table = pq.read_table(
+                path,
+                columns=None if columns is None else list(columns),
+                filters=filter,
+                schema=SCHEMAS[name],
+                partitioning=None,  # Or pyarrow before 24 takes a folder named loss=0.2 for a column.
+            )
         yield from (batch for batch in table.to_batches() if batch.num_rows)
 
 
-def read_table(folder: str | Path, name: str) -> pa.Table:
-    batches = list(scan(folder, name))
-    return pa.Table.from_batches(batches) if batches else SCHEMAS[name].empty_table()
+def read_table(run: Opened, name: str) -> pa.Table:
+    return pa.Table.from_batches(scan(run, name), SCHEMAS[name])
+
+
+def stored_columns(run: Opened, name: str) -> list[str]:
+    """Those that the run wrote, which are fewer than today's if an earlier release wrote it."""
+    for part in parts.of_table(run.folder, run.info, name):
+        with _reading(run, part) as path:
+            return list(pq.read_schema(path).names)
+    return []
+
+
+def read_models(run: Opened, position: int) -> Array | None:
+    """None for an algorithm that has not ended."""
+    name = f"models/{position}.npy"
+    if run.info["status"] != "complete" and not (run.folder / name).exists():
+        return None
+    with _reading(run, name) as path:
+        return np.load(path, allow_pickle=False)
+
+
+@contextmanager
+def _reading(run: Opened, name: str) -> Iterator[Path]:
+    path = parts.checked(run.folder, run.info, name)
+    try:
+        yield path
+    except (OSError, ValueError, EOFError) as error:
+        raise FileError(f"{path} is damaged: {error}") from None

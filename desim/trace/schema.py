@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 KINDS = (
     "send", "deliver", "drop", "reuse", "timeout", "compute", "release", "election", "unroutable", "finish",

@@ -17,19 +17,19 @@ from filelock import FileLock, Timeout
 
 from desim.arrays import Array
 from desim.errors import FileError
-from desim.trace.folder import MANIFEST, SCENARIO_COPY, SCHEMAS, read_manifest
+from desim.trace import parts
+from desim.trace.folder import MANIFEST, SCENARIO_COPY, SCHEMAS, SINGLE_FILES, read_manifest
 
 _LOCK = ".lock"
-_STREAMED = ("events", "metrics", "graphs")
-_WRITTEN = (*_STREAMED, "models", "summary.parquet", "clients.parquet", "split.parquet", SCENARIO_COPY)
+_SINGLE = tuple(f"{name}.parquet" for name in SINGLE_FILES)
 _DRAWN = ("overview.png", "picture.png", "report.html", "trace.json")
 _RISING_COLUMNS = ("seq", "message")
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """A name to write to, which becomes `path` on success. Parquet readers pass over names that start with a dot."""
-    unfinished = path.with_name(f".{path.name}.part")
+def whole_file(path: Path, unfinished: Path | None = None) -> Iterator[Path]:
+    """A name to write to, by default a hidden one beside `path`, which becomes `path` on success."""
+    unfinished = unfinished or path.with_name(f".{path.name}.part")
     try:
         yield unfinished
         os.replace(unfinished, path)
@@ -43,6 +43,8 @@ class RunWriter:
     def __init__(self, folder: Path, *, overwrite: bool = False) -> None:
         self.folder = folder
         self._parts: Counter[str] = Counter()
+        self._streamed = [name for name in SCHEMAS if name not in SINGLE_FILES]
+        self._listed: dict[str, dict[str, Any]] = {}
         self._background = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
         check_vacant(folder, overwrite=overwrite)
@@ -61,9 +63,10 @@ class RunWriter:
     def begin(self, manifest: dict[str, Any], source: str | None) -> None:
         """Mark the folder as running, and only then clear what an earlier run wrote. The user's own files stay."""
         self.write_manifest(manifest)
-        for path in (self.folder / name for name in (*_WRITTEN, *_DRAWN)):
+        earlier = (*self._streamed, "models", *_SINGLE, SCENARIO_COPY, *_DRAWN)
+        for path in [*(self.folder / name for name in earlier), *self.folder.glob(".*.part")]:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-        for name in (*_STREAMED, "models"):
+        for name in (*self._streamed, "models"):
             (self.folder / name).mkdir()
         if source is not None:
             with whole_file(self.folder / SCENARIO_COPY) as path:
@@ -72,12 +75,15 @@ class RunWriter:
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         self._settle()
+        # While the run goes on, the summary is replaced, and a kill may come between that and the next manifest.
+        unsettled = _SINGLE if manifest["status"] == "running" else ()
+        manifest = manifest | {"parts": {name: each for name, each in self._listed.items() if name not in unsettled}}
         with whole_file(self.folder / MANIFEST) as path:
             path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False, allow_nan=False), encoding="utf-8")
 
     def write_table(self, name: str, table: pa.Table) -> None:
         self._settle()
-        with whole_file(self.folder / f"{name}.parquet") as path:
+        with self._listed_file(f"{name}.parquet") as path:
             pq.write_table(table, path)
 
     def append(self, name: str, table: pa.Table) -> None:
@@ -94,7 +100,7 @@ class RunWriter:
 
     def _write_part(self, name: str, table: pa.Table) -> None:
         rising = [column for column in _RISING_COLUMNS if column in table.column_names]
-        with whole_file(self.folder / name / f"part-{self._parts[name]:06d}.parquet") as path:
+        with self._listed_file(parts.part_name(name, self._parts[name])) as path:
             # Without Arrow's own schema, dictionary columns read back as plain strings.
             pq.write_table(
                 table,
@@ -108,14 +114,23 @@ class RunWriter:
             )
         self._parts[name] += 1
 
+    @contextmanager
+    def _listed_file(self, name: str) -> Iterator[Path]:
+        """Written outside the table's folder, where Polars would trip over it if the run were killed."""
+        self._listed.pop(name, None)
+        with whole_file(self.folder / name, self.folder / f".{name.replace('/', '-')}.part") as path:
+            yield path
+            entry = parts.entry(path)
+        self._listed[name] = entry
+
     def write_models(self, position: int, models: Array) -> None:
-        with whole_file(self.folder / "models" / f"{position}.npy") as path, path.open("wb") as file:
+        with self._listed_file(f"models/{position}.npy") as path, path.open("wb") as file:
             np.save(file, models, allow_pickle=False)
 
     def fill_empty_tables(self) -> None:
         """pandas cannot tell the columns of a folder with no parts."""
         self._settle()
-        for name in _STREAMED:
+        for name in self._streamed:
             if not self._parts[name]:
                 self._write_part(name, SCHEMAS[name].empty_table())
 
@@ -127,7 +142,7 @@ class RunWriter:
 def check_vacant(folder: Path, *, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise FileError(f"{folder} is a file, not a folder")
-    if not folder.exists() or all(path.name == _LOCK for path in folder.iterdir()):
+    if not folder.exists() or all(path.name in (_LOCK, f".{MANIFEST}.part") for path in folder.iterdir()):
         return
     if not (folder / MANIFEST).exists():
         raise FileError(f"{folder} is not empty and is no run folder: choose a new one")

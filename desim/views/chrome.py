@@ -51,7 +51,7 @@ def _entries(run: RunFolder, label: str, until_s: float) -> Iterator[dict[str, A
         yield {"ph": "M", "name": "thread_sort_index", **lane(client), "args": {"sort_index": client}}
 
     changes, last_s = [], 0.0
-    for batch in scan(run.folder, "events", None, (pc.field("algorithm") == label) & (pc.field("time_s") <= until_s)):
+    for batch in scan(run, "events", None, (pc.field("algorithm") == label) & (pc.field("time_s") <= until_s)):
         for start in range(0, len(batch), ROWS_AT_ONCE):
             for row in batch.slice(start, ROWS_AT_ONCE).to_pylist():
                 client = row["src"] if row["client"] is None else row["client"]

@@ -6,7 +6,7 @@ import sys
 
 import pandas as pd
 import pytest
-from support import command
+from support import command, relist
 
 import desim as ds
 
@@ -129,6 +129,7 @@ def test_verify_names_the_first_differing_event(desim_main, own):
     events = pd.read_parquet(part)
     events.loc[17, "time_s"] += 1e-9
     events.to_parquet(part)
+    relist(folder)
     code, printed = desim_main("verify", folder)
     assert code == 1 and "row 17 of events, in time_s" in printed and "seq=17" in printed
 

@@ -58,7 +58,7 @@ def test_a_stopped_run_opens_and_is_marked_unfinished(tmp_path, name, status):
     with pytest.warns(ds.DesimWarning):
         run = ds.load(folder)
     assert run.status == status and run.summary.algorithm.tolist() == ["short"]
-    assert set(pd.read_parquet(folder / "events").algorithm) == {"short", "endless"}
+    assert set(pd.read_parquet(folder / "events").algorithm) == set(run.traffic().algorithm) == {"short", "endless"}
     assert ds.run(small(), folder, overwrite=True, overview=False).status == "complete"
 
 
@@ -105,6 +105,6 @@ def test_loading_executes_nothing_and_refuses_a_newer_format(tmp_path):
     assert len(ds.privacy_ledger(ds.load(folder))) == 12
     with pytest.raises(ds.DesimError):
         ds.load(folder).models["robust"]
-    (folder / "run.json").write_text(json.dumps(ds.load(folder).info | {"format_version": 2}))
-    with pytest.raises(ds.DesimError, match=r"format version 2.*newer"):
+    (folder / "run.json").write_text(json.dumps(ds.load(folder).info | {"format_version": 99}))
+    with pytest.raises(ds.DesimError, match=r"format version 99.*newer"):
         ds.load(folder)

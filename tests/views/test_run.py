@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from support import relist
 
 import desim as ds
 from desim.errors import FileError
@@ -49,6 +50,7 @@ def test_a_damaged_or_newer_manifest_is_refused(tmp_path, name, content, message
 def test_a_pickled_model_is_not_loaded(lossy, tmp_path):
     folder = shutil.copytree(lossy.folder, tmp_path / "run")
     np.save(folder / "models" / "0.npy", np.array([{}], dtype=object))
+    relist(folder)
     with pytest.raises(FileError, match=r"0\.npy"):
         ds.load(folder).models["dgd"]
 
@@ -92,6 +94,7 @@ def test_the_summary_fits_with_long_labels_and_huge_numbers(lossy, tmp_path):
     }
     lossy.summary.assign(**huge).replace({"dgd": label}).to_parquet(folder / "summary.parquet")
     (folder / "run.json").write_text(json.dumps(lossy.info).replace('"dgd"', json.dumps(label)))
+    relist(folder)
     text = str(ds.load(folder))
     assert max(map(len, text.splitlines())) <= 80
     assert "-1.2e250" in text

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from desim.errors import FileError, warn
-from desim.trace.folder import read_manifest, read_table
+from desim.errors import warn
+from desim.trace.folder import open_manifest, read_models, read_table
 
 Source = TypeVar("Source")
 Result = TypeVar("Result")
@@ -23,9 +23,7 @@ class RunFolder:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().absolute()  # Reading is lazy, and the caller may change directory.
-        self.info: dict[str, Any] = read_manifest(self.folder)
-        if missing := [key for key in ("status", "seed", "settings", "algorithms") if key not in self.info]:
-            raise FileError(f"the run.json in {folder} is damaged: it has no {', '.join(missing)}")
+        self.info: dict[str, Any] = open_manifest(self.folder)
         self.status: str = self.info["status"]
         self.labels: list[str] = [entry["label"] for entry in self.info["algorithms"]]
         if self.status != "complete":
@@ -54,18 +52,11 @@ class RunFolder:
     @cached_property
     def models(self) -> dict[str, np.ndarray]:
         """The final models (clients × dimension) of each algorithm that has ended."""
-        models = {}
-        for entry in self.info["algorithms"]:
-            path = self.folder / "models" / f"{entry['position']}.npy"
-            if path.exists() or self.status == "complete":
-                try:
-                    models[entry["label"]] = np.load(path, allow_pickle=False)
-                except (OSError, ValueError, EOFError) as error:
-                    raise FileError(f"{path} is missing or damaged: {error}") from error
-        return models
+        models = {entry["label"]: read_models(self, entry["position"]) for entry in self.info["algorithms"]}
+        return {label: each for label, each in models.items() if each is not None}
 
     def _read(self, name: str) -> pd.DataFrame:
-        return read_table(self.folder, name).to_pandas()
+        return read_table(self, name).to_pandas()
 
 
 def remembered(compute: Callable[[Source], Result]) -> Callable[[Source], Result]:

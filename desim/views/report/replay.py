@@ -165,7 +165,7 @@ def _first(
 ) -> tuple[pd.DataFrame, bool]:
     """The first matching rows, and whether they reached the limit."""
     parts, total = [], 0
-    for batch in scan(run.folder, name, columns, where):
+    for batch in scan(run, name, columns, where):
         parts.append(pa.table(batch))
         total += len(batch)
         if total >= limit:

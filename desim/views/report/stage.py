@@ -19,9 +19,9 @@ def shown_clients(run: RunFolder) -> list[int]:
     if clients <= MAX_WHOLE:
         return list(range(clients))
     graph = nx.empty_graph(clients)
-    if run.info["network"].get("graph_period") == 1 and (links := next(scan(run.folder, "graphs"), None)):
+    if run.info["network"].get("graph_period") == 1 and (links := next(scan(run, "graphs"), None)):
         graph.add_edges_from(zip(links["src"].to_pylist(), links["dst"].to_pylist(), strict=True))
-    measured = next(scan(run.folder, "metrics", ["client"]), None)
+    measured = next(scan(run, "metrics", ["client"]), None)
     centres = [] if measured is None else measured["client"].unique().to_pylist()
     shown: dict[int, None] = {}
     for centre in [*centres, *range(clients)]:

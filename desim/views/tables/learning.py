@@ -37,7 +37,7 @@ def latest_means(run: RunFolder, label: str, times_s: np.ndarray, column: str) -
     clients = pd.Index(run.info["algorithms"][run.labels.index(label)]["evaluation"]["clients"])
     source = "regret" if column == "average_regret" else column
     latest = np.full((len(times_s) + 1, len(clients)), np.nan)
-    for batch in scan(run.folder, "metrics", ["client", "round", "time_s", source], pc.field("algorithm") == label):
+    for batch in scan(run, "metrics", ["client", "round", "time_s", source], pc.field("algorithm") == label):
         table = batch.to_pandas().dropna()
         table["moment"] = np.searchsorted(times_s * (1 + 1e-12), table["time_s"])
         table = table.sort_values("round").drop_duplicates(["moment", "client"], keep="last")
@@ -92,7 +92,7 @@ def privacy(run: RunFolder) -> pd.DataFrame:
 
 
 def split(run: RunFolder) -> pd.DataFrame:
-    table = read_table(run.folder, "split").to_pandas()
+    table = read_table(run, "split").to_pandas()
     table.insert(1, "site", table["client"].map(node_names(run)))
     table["share"] = table["records"] / table.groupby("client")["records"].transform("sum")
     return table

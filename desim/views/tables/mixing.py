@@ -51,7 +51,7 @@ def _achieved(run: RunFolder, label: str, rounds: int, receivers: list[int]) -> 
     weights = pa.Table.from_pandas(graphs, preserve_index=False)
 
     def weighted(where: pc.Expression) -> Iterator[pa.Table]:
-        for batch in scan(run.folder, "events", ["round", *LINK], ours & where):
+        for batch in scan(run, "events", ["round", *LINK], ours & where):
             slots = network.stored_round(batch["round"].to_numpy())
             used = pa.table({"round": slots, "src": batch["src"], "dst": batch["dst"]})
             nearby = weights.filter(pc.field("round").isin(np.unique(slots)))

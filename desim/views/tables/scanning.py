@@ -26,7 +26,7 @@ def empty(name: str, columns: list[str]) -> pa.Table:
 
 def rows(run: RunFolder, name: str, columns: list[str], where: pc.Expression | None = None) -> pd.DataFrame:
     """The matching rows themselves, for selections that are known to be small."""
-    parts = [pa.table(batch) for batch in scan(run.folder, name, columns, where)]
+    parts = [pa.table(batch) for batch in scan(run, name, columns, where)]
     return pa.concat_tables(parts or [empty(name, columns)]).to_pandas()
 
 
@@ -34,7 +34,7 @@ def aggregate(
     run: RunFolder, name: str, keys: list[str], measures: Measures, where: pc.Expression | None = None
 ) -> pd.DataFrame:
     columns = list(dict.fromkeys([*keys, *(source for source, _ in measures.values())]))
-    batches = map(pa.table, scan(run.folder, name, columns, where))
+    batches = map(pa.table, scan(run, name, columns, where))
     return fold(batches, empty(name, columns), keys, measures)
 
 

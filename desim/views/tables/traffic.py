@@ -84,7 +84,7 @@ def _by_time(run: RunFolder, bin_s: float | None) -> pd.DataFrame:
         starts = pc.multiply(pc.floor(pc.divide(batch["time_s"], width_s)), width_s)
         return pa.table({name: starts if name == "time_s" else batch[name] for name in columns})
 
-    batches = map(binned, scan(run.folder, "events", columns, of_kind(*TRANSMISSIONS)))
+    batches = map(binned, scan(run, "events", columns, of_kind(*TRANSMISSIONS)))
     return _outcomes(run, fold(batches, empty("events", columns), columns[:4], TOTALS), ["time_s"])
 
 
