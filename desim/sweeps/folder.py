@@ -11,9 +11,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from desim.errors import FileError
-from desim.sweeps.inputs import changed_input
+from desim.sweeps.inputs import Inputs
 from desim.sweeps.job import Outcome
-from desim.trace.folder import read_manifest
+from desim.sweeps.resuming import changed_request
+from desim.trace import parts
+from desim.trace.folder import open_manifest
 from desim.trace.schema import FORMAT_VERSION
 from desim.trace.writer import whole_file
 
@@ -21,8 +23,7 @@ MANIFEST = "sweep.json"
 _LOCK = ".lock"
 _WORK_PER_SAVE = 20  # A long manifest is saved less often, so that saving takes at most a twentieth of the time.
 
-# Given a finished run's manifest and its entry in sweep.json, the first setting that the scenario now builds otherwise.
-SettingsCheck = Callable[[dict[str, Any], dict[str, Any]], str | None]
+ScenarioCheck = Callable[[list[Path]], str | None]  # Given finished runs, how the scenario has changed since.
 
 
 class SweepFolder:
@@ -33,7 +34,7 @@ class SweepFolder:
         self._next_save_s = 0.0
 
     @contextmanager
-    def held(self, changed_setting: SettingsCheck, *, overwrite: bool) -> Iterator[None]:
+    def held(self, changed_scenario: ScenarioCheck, *, overwrite: bool) -> Iterator[None]:
         """Take the folder, keep its finished runs, and on leaving write how the sweep ended."""
         self._check_is_sweep()
         self.path.mkdir(parents=True, exist_ok=True)
@@ -45,7 +46,7 @@ class SweepFolder:
             self._check_is_sweep()
             if overwrite and (self.path / "runs").exists():
                 shutil.rmtree(self.path / "runs")
-            self._resume(changed_setting)
+            self._resume(changed_scenario)
             shutil.rmtree(self.staging, ignore_errors=True)
             self._save("running")
             (self.path / "report.html").unlink(missing_ok=True)
@@ -63,6 +64,9 @@ class SweepFolder:
 
     def is_finished(self, name: str) -> bool:
         return bool(self._entries[name]["status"] == "complete")
+
+    def finished_runs(self) -> list[Path]:
+        return [self.path / entry["folder"] for name, entry in self._entries.items() if self.is_finished(name)]
 
     def record(self, name: str, outcome: Outcome) -> None:
         entry = self._entries[name]
@@ -84,41 +88,36 @@ class SweepFolder:
             if any(path.name not in ours for path in self.path.iterdir()):
                 raise FileError(f"{self.path} is not empty and is no sweep folder: choose a new one")
 
-    def _resume(self, changed_setting: SettingsCheck) -> None:
+    def _resume(self, changed_scenario: ScenarioCheck) -> None:
         if not any(self.path.glob("runs/*/run.json")):
             return  # With no results to mix with, a corrected scenario may simply take over.
-        finished = [entry for entry in self._entries.values() if _is_complete(self.path / entry["folder"])]
-        folders = [self.path / entry["folder"] for entry in finished]
-        change = self._change()
-        if not change and (name := changed_input(folders)):
-            change = f"the scenario has changed, since it reads {name}"
-        if not change and finished and (name := changed_setting(read_manifest(folders[0]), finished[0])):
-            change = f"the scenario has changed, in its {name}"
+        self._refuse_if(self._changed_request())
+        for entry in self._entries.values():
+            if _is_whole(self.path / entry["folder"]):
+                entry["status"] = "complete"
+        if finished := self.finished_runs():
+            self._refuse_if(changed_scenario(finished))
+
+    def _changed_request(self) -> str | None:
+        try:
+            before = json.loads((self.path / MANIFEST).read_text(encoding="utf-8"))
+            version = before["format_version"]
+            if version >= FORMAT_VERSION:
+                return changed_request(before, self._manifest)
+        except (ValueError, KeyError, TypeError):
+            return f"its {MANIFEST} is damaged, so they cannot be told from this one's"
+        raise FileError(
+            f"{self.path} holds a sweep of format {version}, which cannot be resumed: new runs have format "
+            f"{FORMAT_VERSION}, and the two must not be averaged together. ds.load and desim report still open it. "
+            "Choose another folder, finish it with the desim that began it, or discard it with --overwrite"
+        )
+
+    def _refuse_if(self, change: str | None) -> None:
         if change:
             raise FileError(
                 f"{self.path} holds the results of another experiment: {change}. "
                 "Choose another folder, or discard them with --overwrite"
             )
-        for entry in finished:
-            entry["status"] = "complete"
-
-    def _change(self) -> str | None:
-        now = self._manifest
-        try:
-            before = json.loads((self.path / MANIFEST).read_text(encoding="utf-8"))
-            if before["format_version"] > FORMAT_VERSION or before["desim"] != now["desim"]:
-                return f"they were made by desim {before['desim']}, and this is {now['desim']}"
-            if before["fingerprint"] != now["fingerprint"]:
-                return "the scenario has changed"
-            if set(before["grid"]) != set(now["grid"]):
-                return f"that sweep varied {', '.join(before['grid']) or 'only the seed'}"
-            if before["fixed"] != now["fixed"]:
-                return f"its fixed knobs were {before['fixed']}, and now they are {now['fixed']}"
-            if before["only"] != now["only"]:
-                return f"it ran {', '.join(before['only'] or ['every algorithm'])}"
-        except (ValueError, KeyError, TypeError):
-            return f"its {MANIFEST} is damaged, so they cannot be told from this one's"
-        return None
 
     def _save(self, status: str) -> None:
         began_s = time.monotonic()
@@ -128,8 +127,12 @@ class SweepFolder:
         self._next_save_s = began_s + _WORK_PER_SAVE * (time.monotonic() - began_s)
 
 
-def _is_complete(folder: Path) -> bool:
+def _is_whole(folder: Path) -> bool:
     try:
-        return read_manifest(folder).get("status") == "complete"
+        manifest = open_manifest(folder)
+        for name in manifest.get("parts", ()):
+            parts.checked(folder, manifest, name)
+        Inputs.read(folder)
     except FileError:
         return False
+    return bool(manifest["status"] == "complete")

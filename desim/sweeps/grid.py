@@ -51,6 +51,12 @@ class Grid:
         combinations = [dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values())]
         return [Point(_name(knobs, seed), knobs, seed) for seed in self.seeds for knobs in combinations]
 
+    def samples(self) -> list[Point]:
+        """The fewest points among which every knob takes each of its values."""
+        count = max(map(len, self.axes.values()), default=1)
+        picks = [{name: values[step % len(values)] for name, values in self.axes.items()} for step in range(count)]
+        return [Point(_name(knobs, self.seeds[0]), knobs, self.seeds[0]) for knobs in picks]
+
 
 def as_json(value: Any) -> Any:
     """A knob's value as sweep.json holds it."""

@@ -1,38 +1,79 @@
-"""The files that a run read, so that a sweep is not resumed over edited data."""
+"""What a run was made from, so that a sweep does not mix runs of different data."""
 
-import hashlib
 import json
 import os
+import platform
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-_RECORD = "inputs.json"
+from desim import manifest
+from desim.errors import FileError
+from desim.scenario import Scenario
+from desim.sweeps.fingerprint import of_value
+from desim.trace.parts import checksum
+
+_FILES, _BUILT = "inputs.json", "built.json"
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/zoneinfo/", f"{Path(__file__).parents[1]}{os.sep}")
 _PYTHON = tuple(str(Path(prefix, "lib")) + os.sep for prefix in (sys.prefix, sys.base_prefix))
+_digests: dict[str, str] = {}  # Kept from run to run, since a module that read a file on import does not again.
 
 
-@contextmanager
-def recorded(folder: Path) -> Iterator[None]:
-    """Write the digests of the files that the block reads into the run's folder. For a worker only."""
+class Inputs(NamedTuple):
+    files: dict[str, str]  # Checksums by absolute path.
+    directory: str  # The working directory.
+    machine: str  # A digest of its name and libraries. Elsewhere, `parts` may differ in the last bit of a number.
+    parts: dict[str, str]  # Digests of the scenario as it was built, wherever its data came from.
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> "Inputs":
+        parts = {name: value for name, value in vars(scenario).items() if name != "algorithms"}
+        parts |= {f"algorithm {label!r}": algorithm for label, algorithm in scenario.algorithms.items()}
+        machine = of_value([platform.node(), manifest.versions()])[:16]
+        return cls(files_read(), os.getcwd(), machine, {name: of_value(part)[:16] for name, part in parts.items()})
+
+    @classmethod
+    def read(cls, folder: Path) -> "Inputs":
+        try:
+            files, built = (json.loads((folder / name).read_text(encoding="utf-8")) for name in (_FILES, _BUILT))
+            return cls(files, **built)
+        except (OSError, ValueError, TypeError) as error:
+            raise FileError(f"{folder} does not say what it was made from: {error}") from None
+
+    def write(self, folder: Path) -> None:
+        built = self._asdict()
+        for name, content in {_FILES: built.pop("files"), _BUILT: built}.items():
+            (folder / name).write_text(json.dumps(content, indent=2), encoding="utf-8")
+
+    def changed_file(self) -> Path | None:
+        """One that differs here and now. A file that only a cluster has cannot be compared."""
+        for name, digest in self.files.items():
+            places = [Path(name)]
+            if Path(name).is_relative_to(self.directory):  # The scenario may name it by a relative path.
+                places.append(Path(name).relative_to(self.directory).absolute())
+            for path in places:
+                if _is_readable(path) and checksum(path) != digest:
+                    return path
+        return None
+
+    def lacks(self, files: dict[str, str]) -> str | None:
+        """One of another machine's files that this one has neither read a copy of, nor has in the same place."""
+        for name, digest in files.items():
+            if digest not in self.files.values() and not (_is_readable(Path(name)) and checksum(Path(name)) == digest):
+                return name
+        return None
+
+
+def files_read(outside: Path | None = None) -> dict[str, str]:
+    """The data files that this process has opened since it first asked. For a worker only."""
     opened = _opened()
+    ignored = (*_SYSTEM, *_PYTHON, *([f"{outside}{os.sep}"] if outside else []))
+    _digests.update(
+        {name: checksum(Path(name)) for name in sorted(opened) if not name.startswith(ignored) and _is_data(Path(name))}
+    )
     opened.clear()
-    yield
-    paths = (Path(name) for name in sorted(opened) if not name.startswith((*_SYSTEM, *_PYTHON, f"{folder}{os.sep}")))
-    digests = {str(path): _digest(path) for path in paths if _is_data(path)}
-    (folder / _RECORD).write_text(json.dumps(digests, indent=2), encoding="utf-8")
-
-
-def changed_input(folders: Iterable[Path]) -> str | None:
-    """A file that one of these runs read, and that now differs. Files that only a cluster has cannot be compared."""
-    for record in filter(Path.is_file, (folder / _RECORD for folder in folders)):
-        for name, digest in json.loads(record.read_text(encoding="utf-8")).items():
-            if Path(name).is_file() and _digest(Path(name)) != digest:
-                return str(name)
-    return None
+    return dict(_digests)
 
 
 @cache
@@ -49,16 +90,9 @@ def _opened() -> set[str]:
 
 
 def _is_data(path: Path) -> bool:
-    installed = any(part == "site-packages" or part.endswith((".dist-info", ".egg-info")) for part in path.parts)
-    return not installed and path.suffix not in (".py", ".pyc") and path.is_file() and os.access(path, os.R_OK)
+    installed = any(part.endswith(("site-packages", "dist-packages", ".dist-info", ".egg-info")) for part in path.parts)
+    return not installed and path.suffix not in (".py", ".pyc") and _is_readable(path)
 
 
-def _digest(path: Path) -> str:
-    status = path.stat()
-    return _digest_of_version(path, status.st_size, status.st_mtime_ns)
-
-
-@lru_cache(maxsize=256)
-def _digest_of_version(path: Path, size_bytes: int, modified_ns: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _is_readable(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)

@@ -1,21 +1,29 @@
 """Runs on this machine's cores."""
 
 import queue
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from desim.sweeps.job import Job, Outcome
+from desim.sweeps.job import Job, Outcome, execute
 from desim.sweeps.worker import Worker
 
 
-def run_locally(jobs: Sequence[Job], staging: Path, at_once: int | None) -> Generator[tuple[Job, Outcome], None, None]:
-    """Each job as it ends, with its run in `staging / job.name`. Closing the generator stops the rest."""
+@contextmanager
+def local_workers(at_once: int | None, most: int) -> Iterator[list[Worker]]:
     from joblib import cpu_count  # Unlike os.cpu_count, it respects a container's and a batch job's limits.
 
     cores = cpu_count()
-    at_once = at_once or cores
-    workers = [Worker(threads=max(1, cores // at_once)) for _ in range(min(at_once, len(jobs)))]
+    count = at_once or cores
+    with ExitStack() as stack:
+        yield [stack.enter_context(closing(Worker(threads=max(1, cores // count)))) for _ in range(min(count, most))]
+
+
+def run_locally(
+    jobs: Sequence[Job], staging: Path, workers: list[Worker]
+) -> Generator[tuple[Job, Outcome], None, None]:
+    """Each job as it ends, with its run in `staging / job.name`. Closing the generator stops the rest."""
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
@@ -23,7 +31,7 @@ def run_locally(jobs: Sequence[Job], staging: Path, at_once: int | None) -> Gene
     def attend(job: Job) -> tuple[Job, Outcome]:
         worker = idle.get()
         try:
-            return job, worker.run(job, staging / job.name)
+            return job, worker.do(execute, job, staging / job.name)
         finally:
             idle.put(worker)
 

@@ -6,16 +6,17 @@ import importlib.machinery
 import importlib.util
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
 from desim.errors import SettingError
 from desim.scenario_file import ScenarioFile, ScenarioFunction
-from desim.sweeps.fingerprint import of_function, of_texts
+from desim.sweeps.fingerprint import of_texts, of_value
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class FileParcel:
             sys.meta_path.insert(0, _HelperImporter(self.path.parent, self.helpers))
         return ScenarioFile(self.path, self.source)
 
+    def modules(self) -> list[ModuleType]:
+        """Those of its own that this process has run."""
+        files = {str(self.path), *(str(self.path.parent / name) for name in self.helpers)}
+        return [each for each in list(sys.modules.values()) if getattr(each, "__dict__", {}).get("__file__") in files]
+
 
 @dataclass(frozen=True)
 class FunctionParcel:
@@ -39,6 +45,9 @@ class FunctionParcel:
 
     def open(self) -> Callable[..., Any]:
         return pickle.loads(self.pickled)
+
+    def modules(self) -> list[ModuleType]:
+        return []
 
 
 Parcel = FileParcel | FunctionParcel
@@ -50,25 +59,26 @@ def pack(scenario: ScenarioFunction) -> Parcel:
         _collect_helpers(scenario.source, scenario.path.parent, helpers)
         texts = [scenario.source.encode(), *(name.encode() + helpers[name] for name in sorted(helpers))]
         return FileParcel(scenario.path, scenario.source, helpers, of_texts(texts))
-    return FunctionParcel(_pickled(scenario.function), of_function(scenario.function))
+    home = sys.modules.get(getattr(getattr(scenario.function, "func", scenario.function), "__module__", ""))
+    return FunctionParcel(pickled(scenario.function, [home] if home else []), of_value(scenario.function))
 
 
-def _pickled(function: Callable[..., Any]) -> bytes:
-    """With the code that it uses from its own module, which a worker may be unable to import."""
-    name = getattr(getattr(function, "func", function), "__module__", "")
-    by_value = name in sys.modules and name not in cloudpickle.list_registry_pickle_by_value()
-    if by_value:
-        cloudpickle.register_pickle_by_value(sys.modules[name])
+def pickled(value: Any, modules: Iterable[ModuleType], **options: Any) -> bytes:
+    """With the code that it uses from `modules`, which a worker may be unable to import."""
+    by_value = [each for each in set(modules) if each.__name__ not in cloudpickle.list_registry_pickle_by_value()]
+    for module in by_value:
+        cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(function)
+        return cloudpickle.dumps(value, **options)
     except (pickle.PicklingError, TypeError) as error:
+        advice = "Create that object inside the function, or move the scenario to a file"
         raise SettingError(
-            f"the scenario function cannot be sent to another process ({error}). "
-            "Create that object inside the function, or move the scenario to a file"
+            f"the scenario cannot be sent to another process ({error}). "
+            + (advice if callable(value) else "Give the workers its files, at the same paths")
         ) from None
     finally:
-        if by_value:
-            cloudpickle.unregister_pickle_by_value(sys.modules[name])
+        for module in by_value:
+            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _collect_helpers(source: str | bytes, folder: Path, helpers: dict[str, bytes]) -> None:

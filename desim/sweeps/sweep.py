@@ -2,32 +2,33 @@
 
 import shutil
 import tempfile
-import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from desim import checks
-from desim.errors import DesimError, warn
+from desim.errors import warn
 from desim.scenario import Scenario
-from desim.scenario_file import ScenarioFile, ScenarioFunction, as_function
+from desim.scenario_file import ScenarioFile, as_function
 from desim.sweeps.cluster import connect, run_on_cluster
 from desim.sweeps.folder import SweepFolder
 from desim.sweeps.grid import Grid, as_json
-from desim.sweeps.job import Job
-from desim.sweeps.local import run_locally
+from desim.sweeps.job import Job, Preview, preview
+from desim.sweeps.local import local_workers, run_locally
 from desim.sweeps.parcel import pack
 from desim.sweeps.progress import progress_display
+from desim.sweeps.resuming import changed_file, changed_scenario
 from desim.trace.schema import FORMAT_VERSION
 from desim.version import __version__
 from desim.views.comparison import Comparison
 from desim.views.loading import load
 
 _ERRORS_SHOWN = 3
+_PREVIEWS = 10  # So that a typing error is refused quickly, however large the grid.
 
 
 def sweep(
@@ -52,7 +53,7 @@ def sweep(
     """
     origin = as_function(scenario, "sweep sets each run's knobs, so it takes a scenario function or a file's path")
     plan = Grid(origin, {} if grid is None else grid, knobs or {}, seeds)
-    labels = sorted({only} if isinstance(only, str) else set(only or ())) or None
+    labels = _labels(only)
     at_once = None if jobs is None else checks.count("jobs", jobs)
     checks.instance("scheduler", scheduler, str | None, 'an address, such as "tcp://head:8786"')
     parcel, points = pack(origin), plan.points()
@@ -77,15 +78,32 @@ def sweep(
     run_warnings: dict[str, None] = {}
     with ExitStack() as stack:
         client = None if scheduler is None else stack.enter_context(closing(connect(scheduler)))
-        stack.enter_context(folder.held(partial(_changed_setting, origin, every_job), overwrite=overwrite))
+        workers = stack.enter_context(local_workers(at_once, len(points) if client is None else 1))
+
+        @cache
+        def look(name: str) -> Preview | None:
+            """In a worker, since the scenario may crash, and this process may hold old versions of its modules."""
+            return workers[0].do(preview, every_job[name]).value
+
+        samples = [point.name for point in plan.samples()[:_PREVIEWS]]
+        if labels:
+            _check_labels(labels, filter(None, map(look, samples)))
+        stack.enter_context(folder.held(partial(changed_scenario, jobs=every_job, look=look), overwrite=overwrite))
         waiting = [job for name, job in every_job.items() if not folder.is_finished(name)]
         advance = stack.enter_context(progress_display(len(points), len(points) - len(waiting), shown=progress))
         if waiting:
-            runner = run_locally if client is None else partial(run_on_cluster, client=client)
-            for job, outcome in stack.enter_context(closing(runner(waiting, folder.staging, at_once))):
+            if client is None:
+                endings = run_locally(waiting, folder.staging, workers)
+            else:
+                here = next(filter(None, map(look, samples)), None)
+                waiting = [job._replace(expected_files=here and here.inputs.files) for job in waiting]
+                endings = run_on_cluster(waiting, folder.staging, at_once, client, workers[0])
+            for job, outcome in stack.enter_context(closing(endings)):
                 folder.record(job.name, outcome)
                 run_warnings |= dict.fromkeys(outcome.warnings)
                 advance(job.name, outcome.error is not None)
+            if path := changed_file(folder.finished_runs()):
+                run_warnings[f"{path} changed during the sweep, so some runs read another version of it"] = None
     result: Comparison = load(folder.path)
     if scratch:
         scratch.keep_for([result, *result.runs])
@@ -108,21 +126,23 @@ def failure_text(entries: list[dict[str, Any]]) -> str | None:
     return "\n".join(lines)
 
 
-def _changed_setting(
-    origin: ScenarioFunction, jobs: dict[str, Job], run: dict[str, Any], entry: dict[str, Any]
-) -> str | None:
-    """What the same code now builds differently, as when it reads an environment variable."""
-    job = jobs[Path(entry["folder"]).name]
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            built = origin.build(job.knobs, job.seed)
-    except DesimError:  # Its data may be only on the cluster.
-        return None
-    before = {name: run["settings"][name] for name in ("network", "problem", "rounds")}
-    before |= {f"algorithm {each['label']!r}": each["settings"] for each in run["algorithms"]}
-    now = {"network": str(built.network), "problem": str(built.problem), "rounds": built.rounds}
-    now |= {f"algorithm {label!r}": repr(algorithm) for label, algorithm in built.algorithms.items()}
-    return next((name for name, was in before.items() if was != now.get(name) and " at 0x" not in str(was)), None)
+def _labels(only: Iterable[str] | None) -> list[str] | None:
+    checks.instance("only", only, Iterable | None, 'a list of labels, such as ["dgd"]')
+    labels = [only] if isinstance(only, str) else list(only or ())
+    for label in labels:
+        checks.instance("each of only", label, str, "an algorithm's label")
+    return sorted(set(labels)) or None
+
+
+def _check_labels(labels: list[str], previews: Iterable[Preview]) -> None:
+    """Labels may depend on the knobs. If the scenario cannot be built here at all, its runs say why."""
+    known: dict[str, None] = {}
+    for each in previews:
+        known |= dict.fromkeys(each.labels)
+        if known.keys() >= set(labels):
+            return
+    for label in labels if known else ():
+        checks.choice("algorithm", label, known)
 
 
 class _Scratch:

@@ -1,6 +1,7 @@
 """A child process that does one run after another, so that a crash costs one run and nothing else.
 
-multiprocessing will not do: it re-imports the user's script, and Dask's workers may not use it.
+multiprocessing will not do, since it re-imports the user's script. Nor will joblib's loky: its processes go on after
+a kill -9 of the sweep, and Dask's workers, being daemons, may not start them.
 """
 
 import contextlib
@@ -11,10 +12,10 @@ import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
-from typing import IO
+from collections.abc import Callable
+from typing import IO, Any
 
-from desim.sweeps.job import Job, Outcome, execute
+from desim.sweeps.job import Outcome
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -28,7 +29,7 @@ class Worker:
         self._closed = False
         self._lock = threading.Lock()
 
-    def run(self, job: Job, folder: Path) -> Outcome:
+    def do(self, task: Callable[..., Outcome], *arguments: Any) -> Outcome:
         with self._lock:
             if self._closed:
                 return Outcome("the sweep was stopped")
@@ -38,7 +39,7 @@ class Worker:
             process = self._process
         assert process.stdin and process.stdout
         try:
-            pickle.dump((job, folder), process.stdin)
+            pickle.dump((task, arguments), process.stdin)
             process.stdin.flush()
             return pickle.load(process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
@@ -80,16 +81,17 @@ def _serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    waiting: queue.SimpleQueue[tuple[Job, Path]] = queue.SimpleQueue()
+    waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, waiting), daemon=True).start()
     while True:
-        outcome = execute(*waiting.get())
+        task, arguments = waiting.get()
+        outcome = task(*arguments)
         sys.stdout.flush()
         pickle.dump(outcome, replies)
         replies.flush()
 
 
-def _listen(requests: IO[bytes], waiting: "queue.SimpleQueue[tuple[Job, Path]]") -> None:
+def _listen(requests: IO[bytes], waiting: "queue.SimpleQueue[Any]") -> None:
     try:
         while True:
             waiting.put(pickle.load(requests))

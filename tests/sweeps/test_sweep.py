@@ -17,19 +17,18 @@ import pytest
 import desim as ds
 from desim.cli.sweep import split_axes
 from desim.scenario_file import ScenarioFunction
-from desim.sweeps.fingerprint import of_function
 from desim.sweeps.grid import Grid
 
-# Each build in a worker is logged. The run with loss 0.2 and seed 0 waits while the file `hold` exists.
+# Each build for a run is logged. The run with loss 0.2 and seed 0 waits while the file `hold` exists.
 SCENARIO = '''"""A ring."""
-import os, pathlib, sys, time
+import os, pathlib, time, traceback
 import desim as ds
 from ring_parts.centres import CENTRES
 
 def scenario(loss: float = 0.0, rounds: int = 8, seed: int = 0):
     signals = pathlib.Path({signals!r})
     print("a scenario may print")
-    if sys.argv[0].endswith("worker.py"):
+    if "execute" in [frame.name for frame in traceback.extract_stack()]:
         with (signals / "log").open("a") as log:
             print(loss, seed, os.environ["OMP_NUM_THREADS"], file=log)
         if loss == 0.9:
@@ -158,18 +157,57 @@ def test_a_sweep_may_grow_but_not_change(file, tmp_path, monkeypatch):
         ds.sweep(file, {}, file.parent, overwrite=True)
 
 
-def test_a_dask_cluster_survives_the_loss_of_a_worker(file, tmp_path, start):
-    pytest.importorskip("distributed", reason="needs desim[cluster]")
-    address = tmp_path / "scheduler.json"
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    start("dask", "scheduler", *loopback, "--port", 0, "--scheduler-file", address)
-    joining = ["--scheduler-file", address, "--nthreads", 1, "--no-nanny", "--local-directory", tmp_path / "dask"]
-    workers = [start("dask", "worker", *loopback, *joining) for _ in range(2)]
-    url = json.loads(wait_for(lambda: address.exists() and address.read_text()))["address"]
-    from distributed import Client
+@pytest.fixture
+def cluster(tmp_path, start):
+    """Starts a scheduler and some workers, in tmp_path. Gives its address and their processes."""
+    distributed = pytest.importorskip("distributed", reason="needs desim[cluster]")
 
-    with Client(url, set_as_default=False) as client:
-        client.wait_for_workers(2, timeout=120)
+    def started(count):
+        address = tmp_path / "scheduler.json"
+        loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        start("dask", "scheduler", *loopback, "--port", 0, "--scheduler-file", address)
+        joining = ["--scheduler-file", address, "--nthreads", 1, "--no-nanny", "--local-directory", tmp_path / "dask"]
+        workers = [start("dask", "worker", *loopback, *joining) for _ in range(count)]
+        url = json.loads(wait_for(lambda: address.exists() and address.read_text()))["address"]
+        with distributed.Client(url, set_as_default=False) as client:
+            client.wait_for_workers(count, timeout=120)
+        return url, workers
+
+    return started
+
+
+def test_data_and_network_files_reach_a_worker_that_lacks_them(tmp_path, cluster, monkeypatch):
+    url, _ = cluster(1)
+    home = tmp_path / "home"
+    home.mkdir()
+    monkeypatch.chdir(home)
+    (home / "study.py").write_text(
+        """
+import numpy as np
+import desim as ds
+
+class Mine(ds.DGD): ...
+
+def scenario(name: str):
+    network = ds.read_network(f"{name}.csv", directed=False)
+    return ds.Scenario(network, ds.Quadratic(np.load(f"{name}.npy")), {"dgd": Mine()}, rounds=2)
+"""
+    )
+    # The worker, in tmp_path, has one pair of files as they are at home, one out of date, and lacks the third.
+    for folder, seeds in {home: {"same": 1, "stale": 2, "absent": 3}, tmp_path: {"same": 1, "stale": 7}}.items():
+        for name, seed in seeds.items():
+            (folder / f"{name}.csv").write_text(f"src,dst,latency_ms\na,b,{seed}\nb,c,20\nc,a,30\n")
+            np.save(folder / f"{name}.npy", np.random.default_rng(seed).normal(size=(3, 50_000)))  # These go apart.
+    with pytest.warns(ds.DesimWarning, match=r"(?s)2 of 8 runs failed.*nowhere\.csv"):
+        sweep = ds.sweep("study.py", {"name": ["same", "stale", "absent", "nowhere"]}, seeds=2, scheduler=url)
+    assert len(sweep.runs) == 6
+    assert_equals_single_runs(sweep, "study.py")
+    inputs = [json.loads((run.folder / "inputs.json").read_text()) for run in sweep.runs]
+    assert str(tmp_path / "same.npy") in inputs[0] and str(home / "absent.csv") in inputs[2]
+
+
+def test_a_dask_cluster_survives_the_loss_of_a_worker(file, tmp_path, start, cluster):
+    url, workers = cluster(2)
     (tmp_path / "hold").touch()
     out = tmp_path / "out"
     command = start("desim", "sweep", file, "loss=0,0.2,0.4", "--seeds", 2, "--scheduler", url, "--out", out)
@@ -216,24 +254,6 @@ ds.sweep(scenario, {"rounds": [2]}, "out")
     assert f"changed, since it reads {tmp_path / 'centres.txt'}" in ended.stderr
 
 
-def test_a_functions_fingerprint_follows_what_it_uses():
-    cell = """
-STEP = 0.1
-class Mine:
-    def run(self): return [STEP * 2 for _ in self.rounds]
-def scenario(loss=0.5): return Mine()
-"""
-
-    def fingerprint(text, name="<cell 1>"):
-        namespace = {"__name__": "__main__"}
-        exec(compile(text, name, "exec"), namespace)
-        return of_function(namespace["scenario"])
-
-    assert fingerprint(cell) == fingerprint(f"\n\nrounds = 3{cell}", "<cell 9>")
-    edits = [cell.replace(*edit) for edit in [("0.1", "0.2"), ("* 2", "* 3"), ("* 2", "+ 2"), ("0.5", "0.6")]]
-    assert len({fingerprint(text) for text in [cell, *edits]}) == 5
-
-
 def test_every_point_has_a_safe_folder_of_its_own():
     values = [1, "1", "a", "A", "a/b", "ab", "../x", None, "none", [1, 2], [12], float("inf"), "x" * 300, "x" * 301]
     names = [point.name for point in Grid(ScenarioFunction(lambda k=0: None), {"k": values}, {}, 1).points()]
@@ -254,6 +274,8 @@ def test_every_point_has_a_safe_folder_of_its_own():
         ({}, {"seeds": 0}, "seeds"),
         ({}, {"seeds": 10**9}, "at most"),
         ({}, {"jobs": 0}, "jobs"),
+        ({"loss": [2.0, 0.1]}, {"only": ["dgb"]}, "Did you mean 'dgd'"),
+        ({}, {"only": 3}, "list of labels"),
         ({}, {"scheduler": "missing.json"}, "scheduler file|needs Dask"),
     ],
 )
