@@ -128,7 +128,8 @@ def from_parquet(file: Path, notes: list[str]) -> Frame:
     try:
         metadata = pq.read_metadata(file)
         checks.fits_in_memory(f"reading {file}", 3 * 8 * metadata.num_rows * metadata.num_columns)
-        frame = pq.read_table(file).to_pandas()
+        with file.open("rb") as stream:  # Through Python, so that a sweep sees which file was read.
+            frame = pq.ParquetFile(stream).read(use_pandas_metadata=True).to_pandas()
     except (pa.ArrowException, OSError) as error:
         raise FileError(f"{file} is not a whole Parquet file: {error}") from None
     return from_pandas(frame, file.name, notes)
