@@ -3,28 +3,16 @@
 import inspect
 import re
 import sys
-import sysconfig
 import traceback
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from desim import checks
-from desim.errors import AlgorithmError, DesimError, FileError, SettingError
+from desim.errors import PACKAGE, AlgorithmError, DesimError, FileError, SettingError, is_users
 
-_PACKAGE = Path(__file__).parent
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _UNKNOWN_ARGUMENT = re.compile(r"(\w+)(?:\.__init__)?\(\) got an unexpected keyword argument '(\w+)'$")
-
-
-def _is_users(filename: str) -> bool:
-    if filename.startswith(str(_PACKAGE / "bundled")):
-        return True
-    if filename.endswith(".pyx"):
-        return False
-    return not filename.startswith((f"{_PACKAGE}/", f"{_PACKAGE}\\", "<frozen", "<string>", *_LIBRARIES))
 
 
 def describe(error: BaseException, suspended: Generator[Any, Any, Any] | None = None) -> str:
@@ -34,7 +22,7 @@ def describe(error: BaseException, suspended: Generator[Any, Any, Any] | None = 
     cause = str(error) if isinstance(error, DesimError) else f"{type(error).__name__}: {error}{_advice(error)}"
     frames = [*_waiting_frames(suspended), *traceback.walk_tb(error.__traceback__)]
     places = traceback.StackSummary.extract(iter(frames))
-    users = [place for place in places if _is_users(place.filename)]
+    users = [place for place in places if is_users(place.filename)]
     if not users and isinstance(error, DesimError):
         return cause
     place = (users or places)[-1]
@@ -62,9 +50,9 @@ def _waiting_frames(generator: Any) -> list[tuple[FrameType, int]]:
 def raised_by_user(error: BaseException) -> bool:
     """Whether the user's code, or a library that it called, raised this with none of desim in between."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if _is_users(frame.f_code.co_filename):
+        if is_users(frame.f_code.co_filename):
             return True
-        if frame.f_code.co_filename.startswith(str(_PACKAGE)):
+        if frame.f_code.co_filename.startswith(str(PACKAGE)):
             return False
     return False
 

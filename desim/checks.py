@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
+import numpy as np
+
 from desim.errors import SettingError
 
 _Checked = TypeVar("_Checked")
@@ -52,6 +54,30 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise SettingError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)
+
+
+def between(name: str, value: Any, low: float, high: float) -> float:
+    if not low <= positive(name, value) <= high:
+        raise SettingError(f"{name} must be between {low:g} and {high:g}, not {value!r}")
+    return float(value)
+
+
+def gaussian_noise(name: str, value: Any) -> float:
+    """A noise multiplier. Outside this range, accounting for it overflows."""
+    return between(name, value, 1e-100, 1e12)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Text is refused, since "no" and "false" would count as true."""
+    if value is not None and not (isinstance(value, Real | np.bool_) and value in (0, 1)):
+        raise SettingError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def listed(name: str, value: Any, example: str) -> tuple[Any, ...]:
+    if not isinstance(value, Iterable):
+        raise SettingError(f"{name} must be a list, such as {example}, not {value!r}")
+    return tuple(value)
 
 
 def instance(name: str, value: Any, kind: Any, example: str) -> None:

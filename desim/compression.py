@@ -49,6 +49,7 @@ class _Sparse(Compression):
 
     def __post_init__(self) -> None:
         checks.fraction(f"{type(self).__name__}'s fraction", self.fraction)
+        checks.flag("error_feedback", self.error_feedback)
 
     def compress(self, x: Array, start: Array, memory: Array | None, rng: np.random.Generator) -> tuple[Patch, Array]:
         estimate = start if memory is None else memory
@@ -89,6 +90,7 @@ class Quantise(Compression):
     error_feedback: bool = True
 
     def __post_init__(self) -> None:
+        checks.flag("error_feedback", self.error_feedback)
         if checks.count("Quantise's bits", self.bits) > 32:
             raise SettingError(f"Quantise's bits must be at most 32, not {self.bits}")
 

@@ -102,7 +102,8 @@ class Empirical(Distribution):
     samples: Sequence[float]
 
     def __post_init__(self) -> None:
-        ordered = np.sort([checks.non_negative("each of Empirical's samples", value) for value in self.samples])
+        samples = checks.listed("Empirical's samples", self.samples, "[0.02, 0.05]")
+        ordered = np.sort([checks.non_negative("each of Empirical's samples", value) for value in samples])
         if not len(ordered):
             raise SettingError("Empirical needs at least one sample")
         object.__setattr__(self, "samples", ordered)

@@ -1,6 +1,13 @@
 """What desim raises and warns of."""
 
+import inspect
+import os
+import sysconfig
 import warnings
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 class DesimError(Exception):
@@ -28,4 +35,16 @@ class DesimWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DesimWarning, stacklevel=3)
+    """Points at the innermost line of the user's own, however deep in desim the cause was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and not is_users(frame.f_code.co_filename):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DesimWarning, stacklevel=level)
+
+
+def is_users(filename: str) -> bool:
+    if filename.startswith(str(PACKAGE / "bundled")):
+        return True
+    if filename.endswith(".pyx"):
+        return False
+    return not filename.startswith((f"{PACKAGE}{os.sep}", "<frozen", "<string>", *_LIBRARIES))

@@ -1,6 +1,7 @@
 """Runs a scenario into a folder."""
 
 import gc
+import os
 import shutil
 import tempfile
 import weakref
@@ -43,6 +44,7 @@ def run(
     temporary one that lives as long as the Run, and gets no `overview` picture.
     """
     seed = checks.count("seed", seed, 0)
+    check_request(out, knobs, only, overwrite=overwrite, progress=progress, overview=overview)
     if out is not None:
         check_vacant(Path(out), overwrite=overwrite)
     origin = (
@@ -75,6 +77,15 @@ def run(
 
         save_overview(result)
     return result
+
+
+def check_request(out: Any, knobs: Any, only: Any, **flags: Any) -> None:
+    """What run and sweep both take."""
+    checks.instance("out", out, str | os.PathLike | None, "a folder's path")
+    checks.instance("knobs", knobs or {}, Mapping, 'a dict, such as {"rounds": 50}')
+    checks.instance("only", only, Iterable | None, 'a list of labels, such as ["dgd"]')
+    for name, value in flags.items():
+        checks.flag(name, value)
 
 
 def one_blas_thread() -> threadpool_limits:

@@ -39,7 +39,7 @@ class DPDOPFO(Algorithm):
         self.round_epsilon = checks.optional(checks.positive, "round_epsilon", round_epsilon)
         if round_epsilon is None:
             warn_of_unused(DPDOPFO, missing="round_epsilon", delta=delta)
-        self.tracking = tracking
+        self.tracking = checks.flag("tracking", tracking)
         self.projection_step = None if projection_step is None else Schedule("projection_step", projection_step)
         self.local_epochs = checks.optional(checks.positive, "local_epochs", local_epochs)
         self.local_step = checks.positive("local_step", local_step)

@@ -59,7 +59,7 @@ class LocalTraining:
 
     def __post_init__(self) -> None:
         checks.positive("local_epochs", self.epochs)
-        checks.optional(checks.positive, "noise_multiplier", self.noise_multiplier)
+        checks.optional(checks.gaussian_noise, "noise_multiplier", self.noise_multiplier)
         checks.positive("clip", self.clip)
         checks.choice("clipping", self.clipping, CLIPPINGS)
         if not callable(self.private):

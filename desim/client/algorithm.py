@@ -107,6 +107,7 @@ class Algorithm(ABC):
         if adjacency is not None:
             self.adjacency = checks.choice("adjacency", adjacency, ADJACENCIES)
         if description is not None:
+            checks.instance("description", description, str, "text")
             self.description = description
 
     @abstractmethod

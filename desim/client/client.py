@@ -191,7 +191,11 @@ class Client:
             raise SettingError("a private gradient needs either epsilon or noise_multiplier")
         noise = Noise(
             checks.positive("clip", clip),
-            checks.optional(checks.positive, "noise_multiplier", noise_multiplier),
+            checks.optional(
+                checks.gaussian_noise if mechanism == "gaussian" else checks.positive,
+                "noise_multiplier",
+                noise_multiplier,
+            ),
             checks.optional(checks.positive, "epsilon", epsilon),
             checks.choice("mechanism", mechanism, MECHANISMS),
         )
@@ -216,7 +220,7 @@ class Client:
         "difference" from `x`, or the "model", protects the client."""
         noise = Noise(
             checks.positive("clip", clip),
-            checks.positive("noise_multiplier", noise_multiplier),
+            checks.gaussian_noise("noise_multiplier", noise_multiplier),
             clipping=checks.choice("clipping", clipping, CLIPPINGS),
         )
         step = checks.non_negative("step", step)

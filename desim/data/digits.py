@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from desim import checks
 from desim.data.dataset import Dataset
 from desim.errors import SettingError
 
@@ -12,7 +13,7 @@ def digits(classes: Sequence[int] | None = None) -> Dataset:
     """1,797 images of 8 × 8 pixels in [0, 1], flattened; every fifth is a test record. `classes` keeps some digits."""
     from sklearn.datasets import load_digits
 
-    kept = list(range(10)) if classes is None else list(classes)
+    kept = list(range(10)) if classes is None else list(checks.listed("classes", classes, "[3, 8]"))
     if len(set(kept)) != len(kept) or len(kept) < 2 or not set(kept) <= set(range(10)):
         raise SettingError(f"classes must be two or more different digits from 0 to 9, not {classes!r}")
     pixels, digit = load_digits(return_X_y=True)

@@ -52,8 +52,9 @@ def read_data(
     notes: list[str] = []
     roles = Roles(target, owner, ignore, categorical, missing)
     sources = [read_source(file, sheet, notes) for file in ([path] if test is None else [path, test])]
+    checks.flag("header", header)
     records = read_records(sources, roles, task, header, decimal, notes)
-    scale = bool(records.columns) if standardize is None else standardize
+    scale = bool(records.columns) if standardize is None else checks.flag("standardize", standardize)
     data = to_dataset(records, task=task, test_share=test_share, standardize=scale, seed=seed, notes=notes)
     for note in dict.fromkeys(notes):
         warn(f"{data.name}: {note}")
@@ -103,7 +104,7 @@ def dataset(
         if target is not None or isinstance(owner, str) or ignore != () or categorical != ():
             raise SettingError("only a DataFrame has columns to name in target=, owner=, ignore= or categorical=")
         records = in_memory.to_records(name, source, targets, owner, test, missing)
-    scale = bool(records.columns) if standardize is None else standardize
+    scale = bool(records.columns) if standardize is None else checks.flag("standardize", standardize)
     data = to_dataset(records, task=task, test_share=test_share, standardize=scale, seed=seed, notes=notes)
     for note in dict.fromkeys(notes):
         warn(f"{name}: {note}")

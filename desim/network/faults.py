@@ -32,10 +32,11 @@ class Fault(ABC):
         if end_s <= start_s:
             raise SettingError(f"{name}'s {end} ({end_s:g}) must be after its {start} ({start_s:g})")
 
-    def _freeze_sites(self, field: str) -> None:
+    def _freeze_sites(self, field: str, example: str = "[0, 1]", *, optional: bool = False) -> None:
         sites = getattr(self, field)
-        if sites is not None:
-            object.__setattr__(self, field, (sites,) if np.isscalar(sites) else tuple(sites))
+        if sites is not None or not optional:
+            name = f"{type(self).__name__}'s {field}"
+            object.__setattr__(self, field, (sites,) if np.isscalar(sites) else checks.listed(name, sites, example))
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Outage(Fault):
 
     def __post_init__(self) -> None:
         self._check_spell("start_s", "end_s")
-        self._freeze_sites("links")
+        self._freeze_sites("links", "[(0, 1)]")
         if not all(isinstance(link, tuple | list) and len(link) == 2 for link in self.links):
             raise SettingError(f"Outage's links must be a list of (src, dst) pairs, not {self.links!r}")
 
@@ -71,6 +72,7 @@ class Partition(Fault):
     def __post_init__(self) -> None:
         self._check_spell("start_s", "end_s")
         self._freeze_sites("side")
+        checks.flag("one_way", self.one_way)
 
     def named_sites(self) -> Sequence[Site]:
         return self.side
@@ -159,7 +161,8 @@ class Churn(_Alternating):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._freeze_sites("clients")
+        checks.flag("keep_state", self.keep_state)
+        self._freeze_sites("clients", optional=True)
 
     def named_sites(self) -> Sequence[Site]:
         return self.clients or ()
@@ -183,7 +186,7 @@ class Straggler(Fault):
 
     def __post_init__(self) -> None:
         self._check_spell("start_s", "end_s")
-        self._freeze_sites("clients")
+        self._freeze_sites("clients", optional=True)
         as_distribution("Straggler's slowdown", self.slowdown)
 
     def named_sites(self) -> Sequence[Site]:

@@ -26,6 +26,7 @@ def _circulant(clients: int, offsets: list[int], *, two_way: bool = False) -> Ro
 
 def ring(clients: int, *, directed: bool = False) -> Topology:
     """Each client is linked to the next: both ways, or only forwards."""
+    checks.flag("directed", directed)
     return Cycle(f"ring({clients}, directed={directed})", [_circulant(clients, [1], two_way=not directed)])
 
 
@@ -53,6 +54,7 @@ def complete(clients: int) -> Topology:
 
 def exponential(clients: int, *, one_peer: bool = False) -> Topology:
     """One-way links to the clients 1, 2, 4, … places ahead: all at once or, with `one_peer`, one a round."""
+    checks.flag("one_peer", one_peer)
     offsets = [2**power for power in range(max(1, (checks.count("clients", clients) - 1).bit_length()))]
     graphs = [_circulant(clients, [offset]) for offset in offsets] if one_peer else [_circulant(clients, offsets)]
     return Cycle(f"exponential({clients}, one_peer={one_peer})", graphs)

@@ -15,6 +15,8 @@ from desim.errors import SettingError
 from desim.network.topology import LinkChange, TimedTopology, check_size
 from desim.seeds import stream
 
+_MOST_CROSSINGS = 10_000  # Each leg of a walk is drawn and kept.
+
 
 class RandomWaypoint(TimedTopology):
     """Each client walks to a random point of a square with sides of `area_m`, pauses, and picks the next.
@@ -35,13 +37,19 @@ class RandomWaypoint(TimedTopology):
     ) -> None:
         self.clients = checks.count("clients", clients)
         check_size(clients, clients)
-        self.area_m, self.step_s = checks.positive("area_m", area_m), checks.positive("step_s", step_s)
+        self.area_m = checks.between("area_m", area_m, 1e-9, 1e15)
+        self.step_s = checks.between("step_s", step_s, 1e-9, 1e15)
         ranges = np.atleast_1d(range_m).tolist()
         if len(ranges) not in (1, clients):
             raise SettingError(f"range_m has {len(ranges)} values for {clients} clients")
         self.range_m = np.broadcast_to([checks.non_negative("range_m", value) for value in ranges], clients)
         check_size(clients, int(clients**2 * min(1, math.pi * (self.range_m.max() / area_m) ** 2)))
         self.speed_mps, self.pause_s = as_distribution("speed_mps", speed_mps), as_distribution("pause_s", pause_s)
+        if float(self.speed_mps.quantile(0.5)) * step_s > _MOST_CROSSINGS * area_m:
+            raise SettingError(
+                f"at speed_mps={speed_mps}, a client crosses area_m={area_m:g} over {_MOST_CROSSINGS:,} times in one "
+                f"step_s={step_s:g}. Check their units"
+            )
         self._walks: dict[int, list[_Walk]] = {}
 
     def positions(self, time_s: float, seed: int = 0) -> Array:

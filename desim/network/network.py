@@ -42,11 +42,12 @@ class Network:
     ) -> None:
         self.topology = as_topology(topology)
         self.clients = self.topology.clients
-        self.sites = self.topology.sites if sites is None else site_names(sites)
+        self.sites = self.topology.sites if sites is None else site_names(checks.listed("sites", sites, '["a", "b"]'))
         if len(self.sites) != self.clients:
             raise SettingError(f"sites has {len(self.sites)} names for {self.clients} clients")
         self._numbers = {SERVER: self.clients} | {site: number for number, site in enumerate(self.sites)}
         self.link = link
+        checks.instance("links", links or {}, Mapping, "a dict, such as {(0, 1): ds.Link(loss=0.1)}")
         self.links = {self._ends(pair): settings for pair, settings in (links or {}).items()}
         for settings in (link, *self.links.values()):
             checks.instance("a link", settings, Link | LinkSchedule, "a ds.Link or a ds.LinkSchedule")
@@ -55,7 +56,7 @@ class Network:
         self.queue_messages = None if queue_messages is None else checks.count("queue_messages", queue_messages)
         if queue_messages is not None and uplink_bps is None and downlink_bps is None:
             raise SettingError("queue_messages bounds the queues of uplink_bps and downlink_bps: set one of those")
-        self.faults = (faults,) if isinstance(faults, Fault) else tuple(faults)
+        self.faults = checks.listed("faults", [faults] if isinstance(faults, Fault) else faults, "[ds.Crash(0, 5)]")
         for fault in self.faults:
             checks.instance("each of faults", fault, Fault, "a fault, such as ds.Crash(0, at_s=5)")
             for site in fault.named_sites():

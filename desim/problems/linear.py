@@ -39,6 +39,7 @@ class _Linear(Problem):
         check_data(self.data, self.split, self.batch_size)
         checked_constraint(self.constraint)
         checks.non_negative("ridge", self.ridge)
+        checks.flag("intercept", self.intercept)
 
 
 class Logistic(_Linear):

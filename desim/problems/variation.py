@@ -32,7 +32,7 @@ def corollary_step(
     sites = clients if isinstance(clients, Sequence) else [str(i) for i in range(checks.count("clients", clients))]
     checks.count("rounds", rounds)
     checks.positive("beta", beta)
-    objective = problem.build(sites, seed)
+    objective = problem.build(sites, checks.count("seed", seed, 0))
     variation = objective.facts(rounds).get("H_T") if objective.changes else 0.0
     if variation is None:
         raise SettingError("H_T is finite only on a bounded set: give the problem a constraint, such as ds.L2Ball(10)")

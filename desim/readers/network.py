@@ -60,6 +60,8 @@ def read_network(
     """
     paths: list[Any] = list(path) if isinstance(path, list | tuple) else [path]
     checks.instance("columns", columns, Mapping | None, "a dict such as {'latency': 'weight'}")
+    checks.flag("round_trip", round_trip)
+    checks.flag("directed", directed)
     hints = Hints(format, unit, round_trip, directed, interval_s, dict(columns or {}), decimal)
     passed_on = {"uplink_bps": uplink_bps, "downlink_bps": downlink_bps, "queue_messages": queue_messages}
     choices = Choices(sites, overlay, server, Link() if link is None else link, jitter, passed_on | {"faults": faults})

@@ -34,7 +34,6 @@ class Grid:
         seeds: int | Iterable[int],
     ) -> None:
         checks.instance("the grid", axes, Mapping, 'a dict of knobs and their values, such as {"loss": [0, 0.2]}')
-        checks.instance("knobs", fixed, Mapping, 'a dict, such as {"rounds": 50}')
         scenario.resolve({**axes, **fixed})
         if both := [name for name in axes if name in fixed]:
             raise SettingError(f"the knob {both[0]!r} is both swept and fixed: give it once")

@@ -12,6 +12,7 @@ from typing import Any
 
 from desim import checks
 from desim.errors import warn
+from desim.runner import check_request
 from desim.scenario import Scenario
 from desim.scenario_file import ScenarioFile, as_function
 from desim.sweeps.cluster import connect, run_on_cluster
@@ -51,6 +52,7 @@ def sweep(
     Without `out`, the folder is a temporary one that lives as long as the results. A run that fails is recorded in
     them, with a warning.
     """
+    check_request(out, knobs, only, overwrite=overwrite, progress=progress)
     origin = as_function(scenario, "sweep sets each run's knobs, so it takes a scenario function or a file's path")
     plan = Grid(origin, {} if grid is None else grid, knobs or {}, seeds)
     labels = _labels(only)
@@ -127,7 +129,6 @@ def failure_text(entries: list[dict[str, Any]]) -> str | None:
 
 
 def _labels(only: Iterable[str] | None) -> list[str] | None:
-    checks.instance("only", only, Iterable | None, 'a list of labels, such as ["dgd"]')
     labels = [only] if isinstance(only, str) else list(only or ())
     for label in labels:
         checks.instance("each of only", label, str, "an algorithm's label")
