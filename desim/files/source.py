@@ -67,8 +67,9 @@ def _read_sheet(file: Path, content: bytes, sheet: str | None, notes: list[str])
             page.reset_dimensions()  # Some programs state them wrongly.
             for row in page.iter_rows():
                 rows.append([_shown(cell) for cell in row])
-                width = max(width, len(row))
-                check_unpacked(file, 16 * width * len(rows))
+                if row or len(rows) % 1000 == 0:  # A million empty rows may lie before the next cell.
+                    width = max(width, len(row))
+                    check_unpacked(file, 16 * width * len(rows))
     except DesimError:
         raise
     except Exception as error:  # openpyxl lets through whatever its parts raise.

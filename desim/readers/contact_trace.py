@@ -48,7 +48,7 @@ def find_columns(table: Table, hints: Hints) -> list[int]:
 def _guess_columns(rows: Table, stated: bool, has_latency: bool) -> list[int]:
     """Times come in steps of 20, or are huge, or rise. Sites are in the two columns that have most in common."""
     cells = [rows.column(column) for column in range(min(4, rows.width))]
-    values = [numbers.parse_numbers(column, rows.decimal)[0] for column in cells]
+    values = [numbers.parse_numbers(column, rows.decimal)[0].clip(-1e300, 1e300) for column in cells]
     unix = [(column > _UNIX_TIMES_FROM).mean() > 0.5 for column in values]
     rising = [(np.diff(column[np.isfinite(column)]) >= 0).all() for column in values]
     first, second, third = (set(column.to_pylist()) for column in cells[:3])

@@ -28,9 +28,9 @@ def read_times_s(rows: Table, column: int, title: str, notes: list[str]) -> Arra
     else:
         values, sizes = units.read_amounts(cells.to_pylist(), units.CLOCK, rows.stated_decimal, rows.place)
         times_s = units.scaled(values, sizes, lambda: units.unit_in(title, units.CLOCK) or 1.0)
-        if not units.unit_in(title, units.CLOCK) and (times_s % 1).any() and (abs(times_s - 45_000) < 10_000).all():
+        if not units.unit_in(title, units.CLOCK) and (abs(times_s - 45_000) < 10_000).all() and (times_s % 1).any():
             notes.append("the times may be a spreadsheet's count of days, but were taken as seconds; time_s settles it")
-    for row in np.flatnonzero(~np.isfinite(times_s))[:1]:
+    for row in np.flatnonzero(~(abs(times_s) < 1e300))[:1]:
         raise FileError(f"{rows.place(row)}: the time is missing, or is no date")
     return times_s
 

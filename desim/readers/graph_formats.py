@@ -26,6 +26,12 @@ def _xml(read: Callable[..., nx.Graph], **options: Any) -> Callable[[str], nx.Gr
     return lambda text: read(io.BytesIO(re.sub(r"^<\?xml.*?\?>", "", text.strip()).encode()), **options)
 
 
+def _sparse6(text: str) -> nx.Graph:
+    if "<<:~~" in text:  # A few bytes could have networkx make billions.
+        raise ValueError("it announces over 258,047 nodes")
+    return nx.from_sparse6_bytes(text.strip().encode())
+
+
 def _listed(parse: Callable[..., nx.Graph]) -> Callable[[str], nx.Graph]:
     """networkx cannot read back the NumPy numbers and the tuples that it writes, nor does it write the direction."""
 
@@ -43,14 +49,14 @@ def _listed(parse: Callable[..., nx.Graph]) -> Callable[[str], nx.Graph]:
     return read
 
 
-# Each has its mark and its parser. sparse6's `~~` would announce over 258,047 nodes.
+# Each has its mark and its parser.
 FORMATS: dict[str, tuple[str, Callable[[str], nx.Graph]]] = {
     "GML": (_GML_START, _gml),
     "GraphML": ("<graphml", _xml(nx.read_graphml, force_multigraph=True)),
     "GEXF": ("<gexf", _xml(nx.read_gexf)),
     "Pajek": (r"(?im)^\*vertices\s+\d", lambda text: nx.parse_pajek([*filter(str.strip, text.split("\n"))])),
     "graph6": (r"^\s*>>graph6<<", lambda text: nx.from_graph6_bytes(text.strip().encode())),
-    "sparse6": (r"^\s*>>sparse6<<:(?!~~)", lambda text: nx.from_sparse6_bytes(text.strip().encode())),
+    "sparse6": (r"^\s*>>sparse6<<", _sparse6),
     "multiline adjacency list": (_ADJACENCY_START + r".*\n(?:.*\n)*?[^#\n]*\{", _listed(nx.parse_multiline_adjlist)),
     "adjacency list": (_ADJACENCY_START, _listed(nx.parse_adjlist)),
     "edge list": (r"(?m)^[^#\n{]+ \{('.*)?\}[ \t]*$", _listed(nx.parse_edgelist)),

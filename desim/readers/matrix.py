@@ -159,7 +159,7 @@ def _join_labels(table: Table, grid: Array, notes: list[str]) -> tuple[list[str]
     lone = [label for key, label in labels.items() if key not in top or key not in left]
     for label in filter(TOTAL.fullmatch, lone):
         raise FileError(f"{table.file}: {label!r} looks like a summary of the latencies, not a site. Delete it")
-    if len(top) == len(left):
+    if len(top) == len(left) > 0:
         values = np.nan_to_num(numbers.parse_numbers(table.cells, table.decimal)[0].reshape(grid.shape)[1:, columns])
         short = values.diagonal() <= values.max(axis=1) / 10
         for row, (one, other) in enumerate(zip(left, top, strict=True)):
