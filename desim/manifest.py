@@ -15,6 +15,8 @@ import pyarrow as pa
 
 from desim.network.round_graphs import Graphs
 from desim.planning import Plan
+from desim.privacy import verdict
+from desim.privacy.ledger import Ledger
 from desim.scenario_file import ScenarioFile, ScenarioFunction
 from desim.setup import Setup
 from desim.trace import schema
@@ -97,6 +99,7 @@ def _algorithm(plan: Plan, setup: Setup) -> dict[str, Any]:
         "gathers": False,
         "delta": algorithm.delta,
         "adjacency": algorithm.adjacency,
+        "privacy": verdict.terms(Ledger(algorithm.delta, algorithm.adjacency, setup.rounds, setup.objective.breaches)),
         "evaluation": {"every": setup.evaluation.every, "clients": list(setup.evaluation.clients)},
         "network": _network(setup.graphs, setup.rounds) if own_graphs else None,
     }

@@ -17,6 +17,8 @@ from desim import blame, checks, manifest
 from desim.engine.simulation import simulate
 from desim.errors import FileError, SettingError, warn
 from desim.planning import Plan
+from desim.privacy import verdict
+from desim.privacy.ledger import Ledger
 from desim.scenario import Scenario
 from desim.scenario_file import ScenarioFile, as_function
 from desim.setup import Setup
@@ -128,7 +130,8 @@ class _Recording:
 
     def _simulate(self, writer: RunWriter, setup: Setup, entry: dict[str, Any], on_round: Any) -> None:
         with _rare_collections():
-            summary, models, _, entry["gathers"] = simulate(setup, writer.append, on_round)
+            summary, models, ledger, entry["gathers"] = simulate(setup, writer.append, on_round)
+        self._state_privacy(setup, entry, ledger)
         if not summary["rounds"] and summary["status"] == "complete":
             entry["notes"].append("No client reported a model, so nothing was measured: see client.report(x).")
             warn(f"{setup.label}: {entry['notes'][-1]}")
@@ -143,6 +146,13 @@ class _Recording:
         self._summary.append(summary)
         writer.write_table("summary", pa.Table.from_pylist(self._summary, schema=SUMMARY))
         writer.write_manifest(self._info)
+
+    def _state_privacy(self, setup: Setup, entry: dict[str, Any], ledger: Ledger) -> None:
+        entry["privacy"], troubles = verdict.terms(ledger), verdict.warnings(ledger)
+        entry["notes"] += [*troubles, *verdict.notes(ledger, setup.network.clients)]
+        for sentence in troubles:
+            self._info["warnings"].append(f"{setup.label}: {sentence}")
+            warn(self._info["warnings"][-1])
 
 
 @contextmanager

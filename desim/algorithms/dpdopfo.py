@@ -21,6 +21,7 @@ class DPDOPFO(Algorithm):
     """
 
     needs_bounded_set = needs_doubly_stochastic = True
+    adjacency = "replace_one"  # As the paper defines it.
 
     def __init__(
         self,

@@ -24,6 +24,7 @@ class FedAvg(Algorithm):
         *,
         local_epochs: float = 1,
         fraction: float = 1.0,
+        epsilon: float | None = None,
         noise_multiplier: float | None = None,
         clip: float = 1.0,
         clipping: str = "example",
@@ -33,10 +34,15 @@ class FedAvg(Algorithm):
     ) -> None:
         super().__init__(step, delta=delta, **options)
         self.fraction = checks.fraction("fraction", fraction)
-        self.training = LocalTraining(local_epochs, noise_multiplier, clip, clipping, private)
-        if noise_multiplier is None:
+        self.training = LocalTraining(local_epochs, noise_multiplier, clip, clipping, private, epsilon)
+        if noise_multiplier is None and epsilon is None:
             warn_of_unused(
-                FedAvg, missing="noise_multiplier", clip=clip, clipping=clipping, private=private, delta=delta
+                FedAvg,
+                missing="epsilon or noise_multiplier",
+                clip=clip,
+                clipping=clipping,
+                private=private,
+                delta=delta,
             )
 
     def run(self, client: Client) -> Program:

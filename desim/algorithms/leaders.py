@@ -14,6 +14,7 @@ from desim.client.client import Client
 from desim.client.elections import Rule
 from desim.client.message import Message
 from desim.client.requests import CLIPPINGS, Request
+from desim.errors import SettingError
 
 # Candidates are in ascending order, so ties go to the lowest number.
 _RULES: dict[str, Rule] = {
@@ -56,10 +57,14 @@ class LocalTraining:
     clip: float
     clipping: str
     private: str | Callable[[Client], bool]
+    epsilon: float | None = None
 
     def __post_init__(self) -> None:
         checks.positive("local_epochs", self.epochs)
         checks.optional(checks.gaussian_noise, "noise_multiplier", self.noise_multiplier)
+        checks.optional(checks.positive, "epsilon", self.epsilon)
+        if self.epsilon is not None and self.noise_multiplier is not None:
+            raise SettingError("give epsilon (the total budget) or noise_multiplier, not both")
         checks.positive("clip", self.clip)
         checks.choice("clipping", self.clipping, CLIPPINGS)
         if not callable(self.private):
@@ -67,10 +72,16 @@ class LocalTraining:
 
     def __call__(self, client: Client, x: Array, step: float) -> Request:
         uses_privacy = self.private if callable(self.private) else _SCHEDULERS[self.private]
-        if self.noise_multiplier is None or not uses_privacy(client):
+        if (self.noise_multiplier is None and self.epsilon is None) or not uses_privacy(client):
             return client.train(x, step, epochs=self.epochs)
         return client.private_train(
-            x, step, epochs=self.epochs, noise_multiplier=self.noise_multiplier, clip=self.clip, clipping=self.clipping
+            x,
+            step,
+            epochs=self.epochs,
+            noise_multiplier=self.noise_multiplier,
+            epsilon=self.epsilon,
+            clip=self.clip,
+            clipping=self.clipping,
         )
 
 

@@ -27,10 +27,11 @@ class _Model:
 class RotatingDPFedAvg(PeerLed):
     """One client at a time has its neighbours train, averages their models, and hands the result on.
 
-    With a `noise_multiplier`, the clients that `private` picks ("all", "small_data", "high_degree" or a function of the
-    client) clip each "example", the model's "difference" or the "model", and add Gaussian noise. `election` is
-    "rotating_degree", "highest_degree", "round_robin", "random" or a function of a Ballot. `copies` and `retries` go to
-    `Client.relay`. The hand-over is always acknowledged and retried.
+    With a total `epsilon` or a `noise_multiplier`, the clients that `private` picks ("all", "small_data", "high_degree"
+    or a function of the client) clip each "example", the model's "difference" or the "model", and add Gaussian noise.
+    `epsilon` allows for training in every round. `election` is "rotating_degree", "highest_degree", "round_robin",
+    "random" or a function of a Ballot. `copies` and `retries` go to `Client.relay`. The hand-over is always
+    acknowledged and retried.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class RotatingDPFedAvg(PeerLed):
         step: Step = 0.1,
         *,
         local_epochs: float = 1,
+        epsilon: float | None = None,
         noise_multiplier: float | None = None,
         clip: float = 1.0,
         clipping: str = "example",
@@ -49,10 +51,15 @@ class RotatingDPFedAvg(PeerLed):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(step, election, copies, retries, delta=delta, **options)
-        self.training = LocalTraining(local_epochs, noise_multiplier, clip, clipping, private)
-        if noise_multiplier is None:
+        self.training = LocalTraining(local_epochs, noise_multiplier, clip, clipping, private, epsilon)
+        if noise_multiplier is None and epsilon is None:
             warn_of_unused(
-                RotatingDPFedAvg, missing="noise_multiplier", clip=clip, clipping=clipping, private=private, delta=delta
+                RotatingDPFedAvg,
+                missing="epsilon or noise_multiplier",
+                clip=clip,
+                clipping=clipping,
+                private=private,
+                delta=delta,
             )
         self._hand_over_retries = max(retries, _HAND_OVER_RETRIES)
 

@@ -90,7 +90,7 @@ class _Attack:
     def _observe(self, seed: int, present: bool) -> Observation:
         probe = Probe(self._client, seed, None if present else self._canary, self._noise_scale)
         ledger = self._simulate(probe)
-        self._claimed.add(ledger.epsilon(ledger.spending(self._client), ledger.guarantee(self._client)))
+        self._claimed.add(ledger.total(self._client))
         observation: Observation = {}
         sent: Counter[int] = Counter()
         for message in probe.sent:

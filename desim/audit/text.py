@@ -8,12 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from desim import checks
-from desim.audit.ledger import METHODS, privacy_ledger, read_ledgers
+from desim.audit.ledger import METHODS, read_ledgers, tabulate, unchecked_note
 from desim.privacy.ledger import Ledger
 from desim.views.run import Run
 
 _BROKEN_NOISE_SCALE = 0.001
 _ROWS_SHOWN = 12
+_TAKEN_AS_PUBLIC = "A proof takes as public the classes, the features, and how many records each client has."
 _ADJACENCIES = {"add_remove": "added or removed", "replace_one": "replaced"}
 
 
@@ -27,14 +28,18 @@ def _indented(text: str) -> str:
 
 def ledger_text(folder: Path, only: Sequence[str] | None) -> str:
     run = Run(folder)
-    table, ledgers = privacy_ledger(run), read_ledgers(run)
-    return "\n\n".join(
-        _section(label, table[table["algorithm"] == label], ledgers[label]) for label in _labels(run, only)
-    )
+    ledgers = read_ledgers(run)
+    table = tabulate(run, ledgers)
+    sections = [_section(label, table[table["algorithm"] == label], ledgers[label]) for label in _labels(run, only)]
+    if (table["guarantee"] == "proved").any():
+        sections.append(textwrap.fill(unchecked_note(run) or _TAKEN_AS_PUBLIC, 80))
+    return "\n\n".join(sections)
 
 
 def _section(label: str, rows: pd.DataFrame, ledger: Ledger) -> str:
     covered = rows[rows["guarantee"] != "none"]
+    if covered.empty and ledger.releases and ledger.breaches:
+        return "\n".join([f"{label}: no guarantee (none), despite its noise.", *map(_indented, ledger.breaches)])
     if covered.empty:
         cause = "its clients used raw gradients" if ledger.touched_raw else "it made no noised release"
         return f"{label}: no guarantee (none), since {cause}."
@@ -60,8 +65,10 @@ def _section(label: str, rows: pd.DataFrame, ledger: Ledger) -> str:
         )
     if len(groups) > _ROWS_SHOWN:
         lines.append(f"  and {sum(len(group) for _, group in groups[_ROWS_SHOWN:])} clients that spent less")
+    if ledger.charges_plan:
+        lines.append(_indented(f"These cover all {ledger.rounds:,} planned rounds, since the data chose when to stop."))
     if exposed:
-        lines.append(_indented(f"{exposed} of {len(rows)} clients used raw gradients and have no guarantee."))
+        lines.append(_indented(f"{exposed} of {len(rows)} clients used records without noise and have no guarantee."))
     if guarantee == "as published":
         lines.append(
             _indented("These rest on the algorithm's own claim of each release's ε, which desim cannot check.")

@@ -187,18 +187,7 @@ class Client:
         Give the `noise_multiplier`, or the total `epsilon` that one such gradient a round may spend. It uses all of the
         client's records or, with `batch_size`, a Poisson sample of that expected size.
         """
-        if (epsilon is None) == (noise_multiplier is None):
-            raise SettingError("a private gradient needs either epsilon or noise_multiplier")
-        noise = Noise(
-            checks.positive("clip", clip),
-            checks.optional(
-                checks.gaussian_noise if mechanism == "gaussian" else checks.positive,
-                "noise_multiplier",
-                noise_multiplier,
-            ),
-            checks.optional(checks.positive, "epsilon", epsilon),
-            checks.choice("mechanism", mechanism, MECHANISMS),
-        )
+        noise = _checked_noise("a private gradient", clip, noise_multiplier, epsilon, mechanism)
         batch_size = checks.optional(checks.count, "batch_size", batch_size)
         return self._turn.offer(Gradient(self._operand(x), batch_size, noise))
 
@@ -211,18 +200,16 @@ class Client:
         x: Array,
         step: float,
         *,
-        noise_multiplier: float,
+        noise_multiplier: float | None = None,
+        epsilon: float | None = None,
         clip: float = 1.0,
         clipping: str = "example",
         epochs: float = 1,
     ) -> Request:
         """Like `train`, with Gaussian noise. Clipping each "example" (DP-SGD) protects a record; clipping the
-        "difference" from `x`, or the "model", protects the client."""
-        noise = Noise(
-            checks.positive("clip", clip),
-            checks.gaussian_noise("noise_multiplier", noise_multiplier),
-            clipping=checks.choice("clipping", clipping, CLIPPINGS),
-        )
+        "difference" from `x`, or the "model", protects the client. `epsilon` is the total for one such call a round."""
+        noise = _checked_noise("private training", clip, noise_multiplier, epsilon, "gaussian")
+        noise.clipping = checks.choice("clipping", clipping, CLIPPINGS)
         step = checks.non_negative("step", step)
         return self._turn.offer(Train(self._operand(x), step, *_length(epochs, None), noise))
 
@@ -266,6 +253,18 @@ class Client:
             return [given]
         sites = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         return [int(site) if isinstance(site, int | Integral) else self._facts.network.number(site) for site in sites]
+
+
+def _checked_noise(what: str, clip: float, multiplier: float | None, epsilon: float | None, mechanism: str) -> Noise:
+    if (epsilon is None) == (multiplier is None):
+        raise SettingError(f"{what} needs either epsilon or noise_multiplier")
+    check = checks.gaussian_noise if mechanism == "gaussian" else checks.positive
+    return Noise(
+        checks.positive("clip", clip),
+        checks.optional(check, "noise_multiplier", multiplier),
+        checks.optional(checks.positive, "epsilon", epsilon),
+        checks.choice("mechanism", mechanism, MECHANISMS),
+    )
 
 
 def _length(epochs: float, batches: int | None) -> tuple[float, int | None]:

@@ -39,7 +39,7 @@ class Sleep(Request):
 
 @dataclass(slots=True)
 class Noise:
-    """A clip, and either the noise in clips or the total `epsilon` of one such release a round."""
+    """A clip, and either the noise in clips or the total `epsilon` of one such request a round."""
 
     clip: float
     multiplier: float | None

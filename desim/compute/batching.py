@@ -68,10 +68,11 @@ class Batcher:
     @staticmethod
     def _noised(job: Job, release: Release, trained: Array) -> Array:
         base = job.x if job.final_on_difference else 0
-        # Training that overflowed contributes nothing: a NaN would pass through the noise and give itself away.
-        silent = job.sampler.absent_row is not None or not np.isfinite(trained).all()
-        term = np.zeros_like(trained) if silent else trained - base
-        term *= clip_factors(np.linalg.norm(term.astype(float), release.norm), release.clip or 0.0)
+        term = trained - base
+        # Training that overflowed counts as none: a NaN would pass through the noise and give itself away.
+        if job.sampler.absent_row is not None or not np.isfinite(term).all():
+            term = (job.x - base).astype(trained.dtype)
+        term *= clip_factors(np.linalg.norm(term.astype(float), release.norm), job.final_clip)
         return (base + term + _noise(job, release, len(term))).astype(trained.dtype)
 
 

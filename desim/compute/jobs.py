@@ -1,13 +1,14 @@
 """Turns a request for a gradient or for training into a job, with its sizes and noise resolved."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from desim.arrays import Array
 from desim.client.requests import Gradient, Noise, Train
 from desim.compute.sampling import Sampler
 from desim.privacy import accounting
+from desim.privacy.distributions import check_supported
 from desim.privacy.release import Release
 from desim.problems.base import Objective
 
@@ -27,12 +28,14 @@ class Job:
     steps: int = 1
     each_gradient: Release | None = None
     final: Release | None = None
+    final_clip: float = 0.0
     final_on_difference: bool = True
+    budget: float | None = None  # The total ε that the noise was calibrated to.
     result: Any = None
 
 
 class Jobs:
-    """An `epsilon` is spread over `rounds` releases, at this `delta` and `adjacency`."""
+    """An `epsilon` is spread over `rounds` such jobs, at this `delta` and `adjacency`."""
 
     def __init__(self, objective: Objective, rounds: int, delta: float, adjacency: str) -> None:
         self._minibatch, self._rounds, self._delta, self._adjacency = objective.batch_size, rounds, delta, adjacency
@@ -42,21 +45,21 @@ class Jobs:
 
     def gradient(self, sampler: Sampler, round: int, request: Gradient) -> Job:
         if request.noise is not None:
-            return self._clipping_records(sampler, round, request.x, request.batch_size, request.noise)
+            return self._clipping_records(sampler, round, request.x, request.batch_size, request.noise, 1)
         size = request.batch_size or self._minibatch
         return Job(sampler, round, request.x, size if size and size < sampler.records else sampler.records)
 
     def training(self, sampler: Sampler, round: int, request: Train) -> Job:
         noise = request.noise
+        steps = self._steps(request.epochs, request.batches, sampler.records if noise is None else self.nominal_records)
         if noise is not None and noise.clipping == "example":
-            job = self._clipping_records(sampler, round, request.x, self._minibatch, noise)
+            job = self._clipping_records(sampler, round, request.x, self._minibatch, noise, steps)
         else:
             job = self.gradient(sampler, round, Gradient(request.x, None))
             if noise is not None:
-                job.final = self._release(noise, 1.0)._replace(unit="client")
+                job.final, job.final_clip, job.budget = self._client_release(noise), noise.clip, noise.epsilon
                 job.final_on_difference = noise.clipping == "difference"
-        records = sampler.records if noise is None else self.nominal_records
-        job.step, job.steps = request.step, self._steps(request.epochs, request.batches, records)
+        job.step, job.steps = request.step, steps
         return job
 
     def most_steps(self, epochs: float, batches: int | None) -> int:
@@ -71,14 +74,24 @@ class Jobs:
     def _steps(self, epochs: float, batches: int | None, records: float) -> int:
         return batches or math.ceil(epochs * max(1, records / (self._minibatch or records)) - 1e-9)
 
-    def _clipping_records(self, sampler: Sampler, round: int, x: Array, batch_size: int | None, noise: Noise) -> Job:
+    def _clipping_records(
+        self, sampler: Sampler, round: int, x: Array, batch_size: int | None, noise: Noise, steps: int
+    ) -> Job:
         rate = 1.0 if batch_size is None else min(1.0, batch_size / self.nominal_records)
-        return Job(sampler, round, x, rate * self.nominal_records, each_gradient=self._release(noise, rate))
+        release = self._release(noise, rate, steps)
+        return Job(sampler, round, x, rate * self.nominal_records, each_gradient=release, budget=noise.epsilon)
 
-    def _release(self, noise: Noise, rate: float) -> Release:
+    def _client_release(self, noise: Noise) -> Release:
+        """A client without data still has a model, which can lie two clips from its trained one. So the same noise is
+        half as many times the bound. Under replace_one, the accountant doubles every bound itself."""
+        if noise.clipping == "model" and self._adjacency == "add_remove":
+            noise = replace(noise, clip=2 * noise.clip, multiplier=noise.multiplier and noise.multiplier / 2)
+        return self._release(noise, 1.0, 1)._replace(unit="client")
+
+    def _release(self, noise: Noise, rate: float, a_round: int) -> Release:
         release = Release(noise.mechanism, noise.multiplier or 1.0, rate, noise.clip)
-        accounting.check_supported(release, self._adjacency)
+        check_supported(release, self._adjacency)
         if noise.epsilon is None:
             return release
-        budget = noise.epsilon, self._delta, self._adjacency
-        return release._replace(noise_multiplier=accounting.calibrate(*budget, noise.mechanism, rate, self._rounds))
+        budget, count = (noise.epsilon, self._delta, self._adjacency), a_round * self._rounds
+        return release._replace(noise_multiplier=accounting.calibrate(*budget, noise.mechanism, rate, count))

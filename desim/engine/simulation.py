@@ -33,6 +33,7 @@ from desim.engine.watchdog import Watchdog
 from desim.engine.wire.path import Path
 from desim.errors import Diverged
 from desim.measure.evaluator import Evaluator
+from desim.privacy import verdict
 from desim.privacy.ledger import Ledger
 from desim.setup import Setup
 from desim.trace.events import EventLog
@@ -68,7 +69,7 @@ class _Simulation:
         self._setup, algorithm, network, objective = setup, setup.algorithm, setup.network, setup.objective
         self._clock = clock = Clock()
         self._log = log = EventLog(setup.label, sink and partial(sink, "events"))
-        self._ledger = ledger = Ledger(algorithm.delta, algorithm.adjacency)
+        self._ledger = ledger = Ledger(algorithm.delta, algorithm.adjacency, setup.rounds, objective.breaches)
         self._watchdog = watchdog = Watchdog(algorithm.cpu_limit_s)
         liveness = Liveness(clock, setup.nodes)
         rounds = Rounds(clock, liveness, setup.graphs, setup.rounds, setup.round_s)
@@ -148,6 +149,7 @@ class _Simulation:
         except Diverged:
             ending.stop("divergence")
         self._log.flush()
+        verdict.close(self._ledger, ending.cause)
         diverged = ending.cause == "divergence"
         summary = {
             "algorithm": self._setup.label,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from desim.arrays import Array
-from desim.privacy.release import Spending
+from desim.privacy.running import Account
 
 
 @dataclass(slots=True)
@@ -14,5 +14,5 @@ class Report:
     round: int
     time_s: float
     model: Array
-    account: tuple[Spending, str] | None = None  # Accounting is slow, so ε waits until the row is written.
+    account: tuple[Account | None, str] | None = None  # Accounting is slow, so ε waits until the row is written.
     values: dict[str, float] = field(default_factory=dict)

@@ -3,23 +3,14 @@
 import logging
 import math
 from functools import lru_cache
-from typing import Any
 
 from desim.errors import SettingError
+from desim.privacy import distributions
 from desim.privacy.release import Release, Spending
-
-_MAX_GRID_POINTS = 20_000
-_MIN_NOISE = 0.03  # Below this, e^(privacy loss) overflows.
-
-
-def _noise(release: Release, adjacency: str) -> float:
-    """Noise per unit of sensitivity. Replacing a unit moves a clipped sum twice as far as removing it."""
-    doubled = adjacency == "replace_one" and release.clip is not None
-    return release.noise_multiplier / (2 if doubled else 1)
 
 
 @lru_cache(maxsize=4096)
-def _gaussian_epsilon(noise: float, delta: float) -> float:
+def gaussian_epsilon(noise: float, delta: float) -> float:
     import dp_accounting
 
     return float(dp_accounting.get_epsilon_gaussian(noise, delta))
@@ -27,8 +18,8 @@ def _gaussian_epsilon(noise: float, delta: float) -> float:
 
 def _single_epsilon(release: Release, delta: float, adjacency: str) -> float:
     """One release's ε at `delta`, which Laplace noise does not need."""
-    noise, rate = _noise(release, adjacency), release.sampling_rate
-    epsilon = 1 / noise if release.mechanism == "laplace" else _gaussian_epsilon(noise, min(delta / rate, 0.5))
+    noise, rate = release.noise(adjacency), release.sampling_rate
+    epsilon = 1 / noise if release.mechanism == "laplace" else gaussian_epsilon(noise, min(delta / rate, 0.5))
     return epsilon + math.log(rate + (1 - rate) * math.exp(-epsilon))
 
 
@@ -60,8 +51,10 @@ def renyi(spending: Spending, delta: float, adjacency: str) -> float | None:
 
     accountant = dp_accounting.rdp.RdpAccountant()
     for release, count in spending:
-        noise, gaussian = _noise(release, adjacency), release.mechanism == "gaussian"
-        event = dp_accounting.GaussianDpEvent(noise) if gaussian else dp_accounting.LaplaceDpEvent(noise)
+        noise, gaussian = release.noise(adjacency), release.mechanism == "gaussian"
+        # Any ε-private release has at most the Rényi divergence of Gaussian noise of scale 1/ε (Bun and Steinke).
+        kind = dp_accounting.GaussianDpEvent if gaussian or release.is_claim else dp_accounting.LaplaceDpEvent
+        event = kind(noise)
         if release.sampling_rate < 1:
             if not gaussian or adjacency == "replace_one":
                 return None
@@ -77,51 +70,24 @@ def pld(spending: Spending, delta: float, adjacency: str) -> float:
     """Privacy-loss-distribution accounting. Unsampled Gaussian releases fold into one, which is exact."""
     if not spending:
         return 0.0
-    noises = [_noise(release, adjacency) for release, _ in spending]
-    if all(release.mechanism == "gaussian" and release.sampling_rate == 1 for release, _ in spending):
-        precision = sum(count / noise**2 for noise, (_, count) in zip(noises, spending, strict=True))
-        return _gaussian_epsilon(precision**-0.5, delta)
-    if min(noises) < _MIN_NOISE:
-        return basic(spending, delta, adjacency)
-    interval = max(_grid_interval(release, adjacency) for release, _ in spending)
-    for length in range(1, len(spending), 100):  # Fills the cache from the front, which keeps the recursion shallow.
-        _composed(spending[:length], adjacency, interval)
-    epsilon = float(_composed(spending, adjacency, interval).get_epsilon_for_delta(delta))
-    return epsilon if math.isfinite(epsilon) else basic(spending, delta, adjacency)
+    if all(release.is_plain_gaussian for release, _ in spending):
+        return _as_unsampled(spending, delta, adjacency)
+    epsilon, composed = math.inf, None
+    interval = max(distributions.grid_interval(release, adjacency) for release, _ in spending)
+    if math.isfinite(interval):
+        for release, count in spending:
+            composed = distributions.followed_by(composed, release, count, adjacency, interval)
+        epsilon = distributions.epsilon_of(composed, delta)
+    if math.isfinite(epsilon) and any(release.mechanism == "gaussian" for release, _ in spending):
+        return epsilon
+    return min(epsilon, basic(spending, delta, adjacency), _as_unsampled(spending, delta, adjacency))
 
 
-def _grid_interval(release: Release, adjacency: str) -> float:
-    """A power of two that is fine beside one release's typical privacy loss, unless its range forbids that."""
-    shift = 1 / _noise(release, adjacency)
-    loss_range = shift * (shift + 20) if release.mechanism == "gaussian" else 2 * shift
-    return 2.0 ** math.floor(math.log2(max(release.sampling_rate * shift / 20, loss_range / _MAX_GRID_POINTS)))
-
-
-@lru_cache(maxsize=256)
-def _composed(spending: Spending, adjacency: str, interval: float) -> Any:
-    release, count = spending[-1]
-    last = _distribution(release, adjacency, interval).self_compose(count)
-    return _composed(spending[:-1], adjacency, interval).compose(last) if len(spending) > 1 else last
-
-
-@lru_cache(maxsize=64)
-def _distribution(release: Release, adjacency: str, interval: float) -> Any:
-    from dp_accounting import NeighboringRelation
-    from dp_accounting.pld import privacy_loss_distribution as distributions
-
-    check_supported(release, adjacency)
-    options = {"value_discretization_interval": interval, "sampling_prob": release.sampling_rate}
-    if release.mechanism == "laplace":
-        return distributions.from_laplace_mechanism(_noise(release, adjacency), use_connect_dots=True, **options)
-    if adjacency == "replace_one" and release.sampling_rate < 1:  # Here the library doubles the sensitivity itself.
-        relation = NeighboringRelation.REPLACE_ONE
-        return distributions.from_gaussian_mechanism(release.noise_multiplier, neighboring_relation=relation, **options)
-    return distributions.from_gaussian_mechanism(_noise(release, adjacency), **options)
-
-
-def check_supported(release: Release, adjacency: str) -> None:
-    if release.mechanism == "laplace" and release.sampling_rate < 1 and adjacency == "replace_one":
-        raise SettingError("sampled Laplace releases cannot be accounted for under replace_one: use full batches")
+def _as_unsampled(spending: Spending, delta: float, adjacency: str) -> float:
+    """The closed form for Gaussian releases, which takes no credit for sampling."""
+    if any(release.mechanism != "gaussian" for release, _ in spending):
+        return math.inf
+    return gaussian_epsilon(sum(count / release.noise(adjacency) ** 2 for release, count in spending) ** -0.5, delta)
 
 
 @lru_cache(maxsize=256)

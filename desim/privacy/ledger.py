@@ -7,50 +7,104 @@ from typing import Any
 from desim.errors import AlgorithmError
 from desim.privacy import accounting
 from desim.privacy.release import Release, Spending
+from desim.privacy.running import Account, Accountant
+
+
+class _Pace:
+    """The most that a client has released in one round."""
+
+    def __init__(self, round: int) -> None:
+        self.most: Counter[Release] = Counter()
+        self.varies = False  # Whether a later round brought a new kind of release.
+        self._first_round = self._round = round
+        self._in_round: Counter[Release] = Counter()
+
+    def add(self, round: int, release: Release, count: int) -> None:
+        if round != self._round:
+            self._round = round
+            self._in_round.clear()
+        self.varies |= round != self._first_round and release not in self.most
+        self._in_round[release] += count
+        self.most[release] = max(self.most[release], self._in_round[release])
 
 
 class Ledger:
-    """One algorithm's releases, by client. The engine fills it as they happen, and an audit from the trace."""
+    """One algorithm's releases, by client. The engine fills it as they happen, and an audit from the run folder.
 
-    def __init__(self, delta: float, adjacency: str) -> None:
-        self.delta, self.adjacency = delta, adjacency
+    `rounds` were planned. Each of the `breaches` is a sentence on a use of data that no release covers.
+    """
+
+    def __init__(self, delta: float, adjacency: str, rounds: int, breaches: Iterable[str] = ()) -> None:
+        self.delta, self.adjacency, self.rounds, self.breaches = delta, adjacency, rounds, list(breaches)
         self.releases: defaultdict[int, Counter[Release]] = defaultdict(Counter)
         self.touched_raw: set[int] = set()
+        self.budgets: dict[int, float] = {}  # The largest total ε that each client asked for.
         self.unit: str | None = None
+        self.charges_plan = False
+        self._accountant = Accountant(delta, adjacency, rounds)
+        self._accounts: dict[int, Account] = {}
+        self._paces: dict[int, _Pace] = {}
+        self._costliest_plan: Spending = ()
 
-    def add(self, client: int, release: Release, count: int) -> None:
+    def add(self, client: int, round: int, release: Release, count: int, budget: float | None = None) -> None:
         if self.unit not in (None, release.unit):
             raise AlgorithmError(
                 "its releases protect both records and clients, which no one ε describes: use one kind"
             )
         self.unit = release.unit
         self.releases[client][release] += count
+        self._accounts[client] = self._accountant.after(self._accounts.get(client), release, count)
+        if client not in self._paces:
+            self._paces[client] = _Pace(round)
+        self._paces[client].add(round, release, count)
+        if budget is not None:
+            self.budgets[client] = max(budget, self.budgets.get(client, 0))
 
-    def spending(self, client: int) -> Spending:
-        return tuple(self.releases[client].items()) if client in self.releases else ()
+    @property
+    def pace_varies(self) -> bool:
+        return any(pace.varies for pace in self._paces.values())
+
+    def charge_plan(self) -> None:
+        """The data chose when to stop, so charge every planned round as the client's costliest one."""
+        self.charges_plan = True
+        self._costliest_plan = max(dict.fromkeys(map(self.charged, self._paces)), key=self._total, default=())
+
+    def charged(self, client: int) -> Spending:
+        if not self.charges_plan:
+            return tuple(self.releases[client].items()) if client in self.releases else ()
+        if client not in self._paces:  # Its turn might have come.
+            return self._costliest_plan
+        return tuple((release, count * self.rounds) for release, count in self._paces[client].most.items())
 
     def guarantee(self, client: int) -> str:
-        releases = self.releases.get(client, ())
-        if any(release.clip is None for release in releases):
+        if client in self._accounts and self._accounts[client].claimed:
             return "as published"
-        return "none" if client in self.touched_raw or not self.releases else "proved"
+        return "none" if client in self.touched_raw or self.breaches or not self.releases else "proved"
 
-    def epsilon(self, spending: Spending, guarantee: str) -> float | None:
-        """A published claim stands as its paper composes it, by the advanced theorem."""
+    def spending(self, client: int) -> Account | None:
+        """The client's releases up to now, for `epsilon`."""
+        return self._accounts.get(client)
+
+    def epsilon(self, spending: Account | None, guarantee: str) -> float | None:
         if guarantee == "none":
             return None
-        method = accounting.pld if guarantee == "proved" else accounting.advanced
-        return method(spending, self.delta, self.adjacency)
+        return 0.0 if spending is None else self._accountant.epsilon(spending)
+
+    def total(self, client: int) -> float | None:
+        """The client's ε for the whole run."""
+        return None if self.guarantee(client) == "none" else self._total(self.charged(client))
+
+    def _total(self, spending: Spending) -> float:
+        return accounting.pld(spending, self.delta, self.adjacency)
 
     def summary(self, clients: Iterable[int]) -> dict[str, Any]:
         """The summary's privacy columns: the weakest guarantee and the largest ε of any client."""
-        accounts = {(self.spending(client), self.guarantee(client)) for client in clients}
-        guarantees = {guarantee for _, guarantee in accounts}
-        if "none" in guarantees:
+        guarantees = {client: self.guarantee(client) for client in clients}
+        if "none" in guarantees.values():
             return {"guarantee": "none"}
         return {
-            "guarantee": "proved" if guarantees == {"proved"} else "as published",
-            "epsilon": max(self.epsilon(*account) or 0.0 for account in accounts),
+            "guarantee": "as published" if "as published" in guarantees.values() else "proved",
+            "epsilon": max(map(self._total, set(map(self.charged, guarantees)))),
             "delta": self.delta,
             "privacy_unit": self.unit,
             "adjacency": self.adjacency,

@@ -27,6 +27,19 @@ class Release(NamedTuple):
     def norm(self) -> int:
         return 2 if self.mechanism == "gaussian" else 1
 
+    @property
+    def is_claim(self) -> bool:
+        return self.clip is None
+
+    @property
+    def is_plain_gaussian(self) -> bool:
+        """Any number of these compose into one Gaussian release."""
+        return self.mechanism == "gaussian" and self.sampling_rate == 1
+
+    def noise(self, adjacency: str) -> float:
+        """Noise per unit of sensitivity. Replacing a unit moves a clipped sum twice as far as removing it."""
+        return self.noise_multiplier / (2 if adjacency == "replace_one" and not self.is_claim else 1)
+
     def standard_noise(self, rng: np.random.Generator, size: int) -> Array:
         return rng.standard_normal(size) if self.mechanism == "gaussian" else rng.laplace(size=size)
 

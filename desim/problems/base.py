@@ -47,6 +47,8 @@ class Objective(ABC):
     evaluation_flops: float = 0.0  # The rough cost of one model's loss and accuracy, which sets how often to measure.
     numbers_at_once: int = 2**17  # The size of one batch of models, which should stay in the processor's cache.
     concurrent: bool = False  # Whether it is safe, and pays, to compute gradients in several threads at once.
+    # A sentence for each way in which the records shaped the problem without noise, with its remedy. Any voids a proof.
+    breaches: tuple[str, ...] = ()
 
     @abstractmethod
     def gradients(self, models: Array, batches: Sequence[Batch]) -> Array:

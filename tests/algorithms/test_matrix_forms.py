@@ -66,7 +66,8 @@ def test_dpdopfo_sends_the_papers_noise_and_claims_its_theorem(monkeypatch):
         noise = np.concatenate([values[name] for values in sent[:5]])
         assert stats.kstest(noise, stats.laplace(scale=280).cdf).pvalue > 1e-3
     summary = run.summary.iloc[0]
-    assert summary.epsilon == pytest.approx(0.1 * np.sqrt(200 * np.log(1e5)) + 10 * np.expm1(0.1))
+    theorem_1 = 0.1 * np.sqrt(200 * np.log(1e5)) + 10 * np.expm1(0.1)
+    assert summary.epsilon < ds.privacy_ledger(run).advanced.max() == pytest.approx(theorem_1)
     assert summary.guarantee == "as published" and summary.violation > 1000
 
 

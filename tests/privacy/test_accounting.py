@@ -3,6 +3,7 @@ import pytest
 from scipy import optimize, stats
 
 from desim.privacy import accounting
+from desim.privacy.ledger import Ledger
 from desim.privacy.release import Release
 
 
@@ -13,7 +14,7 @@ def gaussian_epsilon(mu, delta=1e-5):
         tail = np.exp(epsilon + stats.norm.logcdf(-epsilon / mu - mu / 2))
         return stats.norm.cdf(-epsilon / mu + mu / 2) - tail - delta
 
-    return optimize.brentq(excess, 0, 500)
+    return optimize.brentq(excess, 0, 5000)
 
 
 @pytest.mark.parametrize(("adjacency", "sensitivity"), [("add_remove", 1), ("replace_one", 2)])
@@ -45,7 +46,7 @@ def test_sampled_gaussians_agree_with_opacus(noise, rate, count):
     ("each", "advanced", "pld"), [(0.05, 2.656, 1.95), (0.1, 5.850, 4.22), (1, 219.8, 68.3), (2, 1374, 161)]
 )
 def test_a_hundred_laplace_releases(each, advanced, pld):
-    arguments = ((Release("laplace", 1 / each), 100),), 1e-5, "add_remove"
+    arguments = ((Release("laplace", 1 / each, clip=1.0), 100),), 1e-5, "add_remove"
     assert accounting.basic(*arguments) == pytest.approx(100 * each)
     assert accounting.advanced(*arguments) == pytest.approx(advanced, rel=1e-3)
     assert accounting.pld(*arguments) == pytest.approx(pld, rel=1e-2)
@@ -59,3 +60,37 @@ def test_calibration(adjacency, noise):
 def test_an_epsilon_that_cannot_be_met_is_refused():
     with pytest.raises(ValueError, match="cannot be met"):
         accounting.calibrate(1e-9, 1e-12, "add_remove", "gaussian", 1.0, 100)
+
+
+@pytest.mark.parametrize(("each", "count"), [(0.1, 100), (1, 10), (0.3, 1), (2, 500)])
+def test_claims_compose_as_the_worst_mechanism_that_meets_them(each, count):
+    truthful = np.arange(count + 1)
+    masses, losses = stats.binom.pmf(truthful, count, 1 / (1 + np.exp(-each))), each * (2 * truthful - count)
+    exact = optimize.brentq(lambda e: masses @ -np.expm1(np.minimum(e - losses, 0)) - 1e-5, 0, each * count)
+    arguments = ((Release("laplace", 1 / each), count),), 1e-5, "replace_one"
+    assert exact * (1 - 1e-9) <= accounting.pld(*arguments) <= min(1.005 * exact, accounting.basic(*arguments))
+    assert exact < accounting.renyi(*arguments)
+
+
+@pytest.mark.parametrize("mu", [33, 34, 41])
+def test_an_epsilon_beyond_the_range_of_its_exponential(mu):
+    nearly_full = ((Release("gaussian", 10 / mu, 1 - 1e-9, 1.0), 100),)
+    assert accounting.pld(nearly_full, 1e-5, "add_remove") == pytest.approx(gaussian_epsilon(mu), rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("release_in", "rounds"),
+    [
+        (lambda t: Release("gaussian", 2.0, 0.1, 1.0), 333),
+        (lambda t: Release("laplace", 30.0 if t < 40 else 20.0, 1.0, 1.0), 333),
+        (lambda t: Release("gaussian", 2.0 + t, 1.0, 1.0), 333),
+        (lambda t: Release("gaussian", 8 / (1 + t % 3), 0.2, 1.0), 12),
+        (lambda t: Release("laplace", 1.0 + t), 12),
+    ],
+)
+def test_the_running_epsilon_is_that_of_the_releases_so_far(release_in, rounds):
+    ledger = Ledger(1e-5, "add_remove", rounds=1000)
+    for t in range(1, rounds + 1):
+        ledger.add(0, t, release_in(t), 1)
+        if t % (rounds // 4) == 0:
+            assert 1 - 1e-6 < ledger.epsilon(ledger.spending(0), "proved") / ledger.total(0) < 1 + 1e-4

@@ -113,5 +113,5 @@ def test_bad_budgets_are_refused(settings):
 def test_privacy_settings_without_noise_are_warned_of(method, noise, settings):
     method()
     method(**settings, **{noise: 1.0})
-    with pytest.warns(ds.DesimWarning, match=f"without {noise}, {method.__name__} .* ignores {', '.join(settings)}$"):
+    with pytest.warns(ds.DesimWarning, match=f"without .*{noise}, {method.__name__} .* ignores {', '.join(settings)}$"):
         method(**settings)

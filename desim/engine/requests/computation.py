@@ -56,8 +56,8 @@ class Computer:
         factors.append(factor) if begins else factors.remove(factor)
         return math.prod(factors)
 
-    def record_release(self, node: int, release: Release, count: int) -> None:
-        self._ledger.add(node, release, count)
+    def record_release(self, node: int, release: Release, count: int, budget: float | None = None) -> None:
+        self._ledger.add(node, self._rounds.of[node], release, count, budget)
         self._log.add_release(self._clock.now, self._rounds.of[node], node, release, count)
 
     def _perform(self, life: Life, job: Job) -> Program:
@@ -81,5 +81,5 @@ class Computer:
         if release is None:
             self._ledger.touched_raw.add(node)
         else:
-            self.record_release(node, release, job.steps if job.each_gradient else 1)
+            self.record_release(node, release, job.steps if job.each_gradient else 1, job.budget)
         return job.result
