@@ -16,6 +16,7 @@ from .audit.ledger import privacy_ledger as privacy_ledger
 from .audit.membership import membership_test as membership_test
 from .client.algorithm import Algorithm as Algorithm
 from .client.client import Client as Client
+from .client.running_sums import RunningSums as RunningSums
 from .compression import Quantise as Quantise
 from .compression import RandomK as RandomK
 from .compression import TopK as TopK

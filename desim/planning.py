@@ -20,7 +20,6 @@ _MIN_PATIENCE_S = 0.5
 _MODELS_PER_CLIENT = 8  # Its own state, its messages and its neighbours' cached ones.
 _ROUNDS_OF_AN_EARLY_STOP = 1000  # What is budgeted for when `rounds` may be only an upper limit.
 _ROUNDS_INSPECTED = 20
-_RARE_RECURRENCE = 0.5
 
 
 class Plan:
@@ -127,9 +126,9 @@ class Plan:
                 "It assumes doubly stochastic weights, which these one-way links do not give, so it will favour "
                 "some clients. Use two-way links, or ds.PushPull, ds.GradientPush or ds.RobustDPDOPFO.",
             )
-        if algorithm.needs_recurring_links and (share := graphs.recurrence()) < _RARE_RECURRENCE:
+        if algorithm.needs_recurring_links and not graphs.links_recur:
             self._warn(
                 setup.label,
-                f"It repairs a loss when the link is next used, but links rarely recur here ({share:.0%} within 20 "
-                "rounds). Use a fixed graph, or random_directed(..., period=4).",
+                "It repairs a loss when the link is next used, but links rarely recur here "
+                f"({graphs.recurrence():.0%} within 20 rounds). Use a fixed graph, or random_directed(..., period=4).",
             )

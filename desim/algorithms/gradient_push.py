@@ -1,25 +1,24 @@
 """Stochastic gradient push (Nedić and Olshevsky, 2016; Assran, Loizou, Ballas and Rabbat, 2019)."""
 
-from desim.client.algorithm import Algorithm, Program
+from desim.algorithms.sharing import SharingAlgorithm
+from desim.client.algorithm import Program
 from desim.client.client import Client
 
 
-class GradientPush(Algorithm):
+class GradientPush(SharingAlgorithm):
     """Gradient descent with push-sum averaging, whose weight undoes the bias of one-way links.
 
     Each client shares out its weight w and the mass w·x − step · ∇l_i(x). Then x ← Π(mass / w).
+    With `running_sums`, neither is lost with a message or in a crash.
     """
 
     def run(self, client: Client) -> Program:
-        x, weight = client.initial_model, 1.0
+        x = client.initial_model
+        held = self._holding(client, mass=x, weight=1.0)
         for t in client.rounds():
             g = yield client.gradient(x)
-            mass = weight * x - self.step(t) * g
-            for j, share in client.shares.items():
-                client.send(j, mass=share * mass, weight=share * weight)
-            inbox = yield client.gather(missing="skip")
-            kept = 1 - sum(client.shares.values())
-            mass = kept * mass + sum(message["mass"] for message in inbox.fresh)
-            weight = kept * weight + sum(message["weight"] for message in inbox.fresh)
-            x = client.constraint.project(mass / weight)
+            held["mass"] = held["weight"] * x - self.step(t) * g
+            held.send()
+            held.collect((yield client.gather(missing="skip")))
+            x = client.constraint.project(held["mass"] / held["weight"])
             client.report(x)

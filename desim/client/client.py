@@ -78,6 +78,11 @@ class Client:
         """Out-neighbours per node in this round."""
         return self._host.mean_degree
 
+    @property
+    def links_recur(self) -> bool:
+        """Whether at least half of a round's links were used in the 20 rounds before, as is known of the topology."""
+        return self._facts.links_recur
+
     @cached_property
     def rng(self) -> np.random.Generator:
         """This client's own random stream."""

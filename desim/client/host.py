@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from desim.arrays import Array
@@ -9,6 +10,7 @@ from desim.client.elections import Election, Rule
 from desim.client.message import Message
 from desim.network.graph import Neighbourhood
 from desim.network.network import Network
+from desim.network.round_graphs import Graphs
 from desim.privacy.release import Release
 from desim.problems.base import Objective
 
@@ -24,6 +26,10 @@ class Facts:
     last_round: int
     patience_s: float
     mean_records: float
+
+    @cached_property
+    def links_recur(self) -> bool:
+        return self.nodes > self.network.clients or Graphs(self.network.topology, self.seed).links_recur
 
 
 class Host(Protocol):

@@ -9,6 +9,7 @@ from desim.arrays import Array
 from desim.errors import AlgorithmError
 
 EXCHANGES_PER_ROUND = 2**20
+RUNNING_SUM = "running sum of "  # Begins the name of such a value, so that compression can treat it as one.
 _NUMBER_BYTES = 8
 _ARRAYS, _NUMBERS = (np.ndarray, list, tuple), (int, float, np.number, np.bool_)
 

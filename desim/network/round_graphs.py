@@ -1,6 +1,6 @@
 """A run's graphs, by round."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from desim.network.topology import Cycle, TimedTopology, Topology, simple_graph
 
 _CACHED_LINKS = 2**20
 _RECENT_ROUNDS = 20
+_RARE_RECURRENCE = 0.5
 _MAX_ROUNDS_SEARCHED = 5000
 
 
@@ -64,6 +65,10 @@ class Graphs:
             if worth_a_look and (groups := connected_components(union, connection="strong")[0]) == 1:
                 break
         return int(groups)
+
+    @cached_property
+    def links_recur(self) -> bool:
+        return self.recurrence() >= _RARE_RECURRENCE
 
     def recurrence(self) -> float:
         """The share of one round's links that the rounds before it used too."""
