@@ -124,7 +124,7 @@ def test_the_robust_tracker_survives_crashes():
     problem = ds.Quadratic(2 * centres(6), ds.L1Ball(2))
 
     def gap(*faults):
-        run = simulate(ds.RobustDPDOPFO(), network=network(*faults), problem=problem, round_s=0.5, rounds=300)
+        run = simulate(ds.RobustDPDOPFO(heal=0), network=network(*faults), problem=problem, round_s=0.5, rounds=300)
         return run.summary.loss[0] - run.info["problem"]["optimal_loss"]
 
     assert gap(ds.Crash(3, 100, 101), ds.Crash(1, 120, 125)) < 3 * gap()

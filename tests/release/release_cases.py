@@ -1,4 +1,4 @@
-"""The pinned runs, by name. They use only what release 1.0.0 offers."""
+"""The pinned runs, by name. They use only what release 1.0.0 offers, and `heal=0`, which was its behaviour."""
 
 import networkx as nx
 import numpy as np
@@ -93,8 +93,8 @@ CASES = {
     "push_pull": lambda: scenario(ds.PushPull(), one_way()),
     "gradient_push": lambda: scenario(ds.GradientPush(), one_way()),
     "dpdopfo": lambda: scenario(ds.DPDOPFO(0.05, 10.0), one_way(), logistic()),
-    "robust_dpdopfo": lambda: scenario(ds.RobustDPDOPFO(), one_way()),
-    "robust_dpdopfo_private": lambda: scenario(ds.RobustDPDOPFO(4.0), one_way(), logistic()),
+    "robust_dpdopfo": lambda: scenario(ds.RobustDPDOPFO(heal=0), one_way()),
+    "robust_dpdopfo_private": lambda: scenario(ds.RobustDPDOPFO(4.0, heal=0), one_way(), logistic()),
     "fedavg": lambda: scenario(ds.FedAvg(fraction=0.5), problem=logistic()),
     "fedavg_private": lambda: scenario(ds.FedAvg(noise_multiplier=4.0, clipping="difference"), problem=logistic()),
     "swarm": lambda: scenario(ds.Swarm(merge="median", election="random"), problem=logistic(), rounds=4),
@@ -105,7 +105,7 @@ CASES = {
     "crash": lambda: scenario(ds.DGD(), faulty(ds.Crash(1, 0.11, 0.5), ds.Crash(4, 0.6))),
     "pause": lambda: scenario(ds.DGD(), faulty(ds.Pause(1, 0.11, 0.5))),
     "join": lambda: scenario(ds.DGD(), faulty(ds.Join(2, 0.4))),
-    "churn": lambda: scenario(ds.RobustDPDOPFO(), faulty(ds.Churn(0.5, 0.2))),
+    "churn": lambda: scenario(ds.RobustDPDOPFO(heal=0), faulty(ds.Churn(0.5, 0.2))),
     "churn_keeping_state": lambda: scenario(ds.GossipLearning(), faulty(ds.Churn(0.2, 0.1, keep_state=True))),
     "straggler": lambda: scenario(ds.DGD(), faulty(ds.Straggler([0, 3], 6, 0.1, 0.9))),
     "outage": lambda: scenario(ds.DGD(), faulty(ds.Outage([(0, 1), (3, 2)], 0.08, 0.6))),
@@ -137,7 +137,7 @@ CASES = {
     "top_k": lambda: scenario(ds.DGD(compression=ds.TopK(0.25)), network(link=ds.Link(0.02, 0.2, 1e5))),
     "top_k_without_feedback": lambda: scenario(ds.DGD(compression=ds.TopK(0.5, error_feedback=False))),
     "random_k": lambda: scenario(ds.DGD(compression=ds.RandomK(0.25))),
-    "quantise": lambda: scenario(ds.RobustDPDOPFO(compression=ds.Quantise(4))),
+    "quantise": lambda: scenario(ds.RobustDPDOPFO(heal=0, compression=ds.Quantise(4))),
     "quantise_without_feedback": lambda: scenario(ds.FedAvg(compression=ds.Quantise(4, error_feedback=False))),
     "compressed_relay": lambda: scenario(ds.Swarm(compression=ds.TopK(0.5)), rounds=3),
     # Pacing and stopping
@@ -155,7 +155,9 @@ CASES = {
     ),
     "one_peer": lambda: scenario(ds.DGD(), network(ds.exponential(CLIENTS, one_peer=True))),
     # Problems
-    "drifting": lambda: scenario(ds.RobustDPDOPFO(), problem=ds.DriftingQuadratic(centres(), ds.L2Ball(2), drift=0.2)),
+    "drifting": lambda: scenario(
+        ds.RobustDPDOPFO(heal=0), problem=ds.DriftingQuadratic(centres(), ds.L2Ball(2), drift=0.2)
+    ),
     "streamed": lambda: scenario(ds.DGD(), problem=ds.Streamed(logistic(), records=4), rounds=4),
     "neural": lambda: scenario(ds.DGD(), problem=neural(), rounds=4),
     "neural_with_server": lambda: scenario(ds.FedAvg(), problem=neural(), rounds=3),
