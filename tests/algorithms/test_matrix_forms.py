@@ -39,6 +39,28 @@ def test_dgd_and_dpdopfo(topology, pacing):
     np.testing.assert_allclose(dpdopfo.models["a"], z, rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize("pacing", [{}, {"round_s": 1}, {"patience_s": 0, "compute_s": 0}])
+def test_dpdopfo_in_two_exchanges_is_equations_8_to_12_of_the_paper(pacing):
+    topology = ds.random_directed(8, 2)
+    z, p, previous = np.zeros_like(C), 0, 0
+    for a in matrices(topology, 40):
+        z_hat = a @ z
+        s, previous = p + (z_hat - C) - previous, z_hat - C
+        p = a @ s
+        z = z_hat + 0.05 * (vertices(s) - z_hat)
+    one, two = (simulate(ds.DPDOPFO(exchanges=n), topology, problem=PROBLEM, rounds=40, **pacing) for n in (1, 2))
+    np.testing.assert_allclose(two.models["a"], z, rtol=0, atol=1e-9)
+    assert not np.allclose(one.models["a"], z)
+    assert two.summary.messages[0] == 2 * one.summary.messages[0] and two.summary.bytes[0] == one.summary.bytes[0]
+
+
+def test_two_exchanges_claim_one_release_a_round_and_three_are_refused():
+    one, two = (simulate(ds.DPDOPFO(0.05, 0.1, exchanges=n)).summary.epsilon[0] for n in (1, 2))
+    assert one == two
+    with pytest.raises(ds.DesimError, match="exchanges must be 1 or 2"):
+        ds.DPDOPFO(exchanges=3)
+
+
 def test_dgd_reaches_its_closed_form_fixed_point():
     (a,) = matrices(ds.ring(8), 1)
     run = simulate(ds.DGD(0.2), ds.ring(8), problem=ds.Quadratic(C), rounds=200)
