@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from desim.arrays import Array
 from desim.errors import SettingError
 
 _SEED_BYTES = 8
+_ORDER_BYTES = 4  # For each entry, a receiver notes which message last set it.
+_MAX_BITS = 32
 
 
 class Patch(NamedTuple):
@@ -38,6 +40,19 @@ class Compression(ABC):
     def compress(self, x: Array, start: Array, memory: Array | None, rng: np.random.Generator) -> tuple[Patch, Array]:
         """What to send to a receiver whose estimate began as `start`, and the `memory` for the next message."""
 
+    @abstractmethod
+    def for_sum(self, terms: int) -> "Compression":
+        """How to send a running sum of at most so many terms, of which the receiver uses the differences."""
+
+    @property
+    def entries_sent(self) -> float:
+        """The fraction of an array's entries that one message carries."""
+        return 1.0
+
+    @abstractmethod
+    def link_bytes(self, array: Array) -> int:
+        """What the two ends of a link keep for one such array."""
+
 
 @dataclass(frozen=True)
 class _Sparse(Compression):
@@ -56,6 +71,17 @@ class _Sparse(Compression):
         positions, position_bytes = self._choose(x - estimate, max(1, round(self.fraction * len(x))), rng)
         patch = Patch(x[positions], positions, len(positions) * x.itemsize + position_bytes)
         return patch, patch.applied_to(estimate)
+
+    def for_sum(self, terms: int) -> Compression:
+        """An unsent entry must keep its value: read as zero, it would take back all that the link had carried."""
+        return self if self.error_feedback else replace(self, error_feedback=True)
+
+    @property
+    def entries_sent(self) -> float:
+        return self.fraction
+
+    def link_bytes(self, array: Array) -> int:
+        return self.error_feedback * (2 * array.nbytes + _ORDER_BYTES * array.size)
 
     @abstractmethod
     def _choose(self, error: Array, count: int, rng: np.random.Generator) -> tuple[Array, int]:
@@ -91,8 +117,8 @@ class Quantise(Compression):
 
     def __post_init__(self) -> None:
         checks.flag("error_feedback", self.error_feedback)
-        if checks.count("Quantise's bits", self.bits) > 32:
-            raise SettingError(f"Quantise's bits must be at most 32, not {self.bits}")
+        if checks.count("Quantise's bits", self.bits) > _MAX_BITS:
+            raise SettingError(f"Quantise's bits must be at most {_MAX_BITS}, not {self.bits}")
 
     def compress(self, x: Array, start: Array, memory: Array | None, rng: np.random.Generator) -> tuple[Patch, Array]:
         wanted = sent = x if memory is None else x + memory
@@ -101,3 +127,11 @@ class Quantise(Compression):
             offset = 0.5 if self.error_feedback else rng.random(len(x))
             sent = (low + spacing * np.floor((wanted - low) / spacing + offset)).astype(x.dtype)
         return Patch(sent, None, math.ceil(len(x) * self.bits / 8) + 2 * x.itemsize), wanted - sent
+
+    def for_sum(self, terms: int) -> Compression:
+        """A sum's range grows with its terms, so it needs more bits to keep one term's grid. The next sum makes up for
+        its rounding error, which must therefore not be fed back as well."""
+        return Quantise(min(self.bits + (terms - 1).bit_length(), _MAX_BITS), error_feedback=False)
+
+    def link_bytes(self, array: Array) -> int:
+        return self.error_feedback * array.nbytes

@@ -62,8 +62,7 @@ class RobustDPDOPFO(Algorithm):
             self.step = Schedule("step", step, checks.fraction)
         self.momentum = None if momentum is None else Schedule("momentum", momentum, checks.fraction)
         self.heal = None if heal is None else Schedule("heal", heal, checks.probability)
-        if running_sums is not None:
-            checks.instance("running_sums", running_sums, bool | np.bool_, "True, False or None")
+        running_sums = checks.optional(checks.flag, "running_sums", running_sums)
         # Without healing, only the sums keep the tracker's errors from adding up.
         self.running_sums = True if running_sums is None and heal == 0 else running_sums
         if self.running_sums:

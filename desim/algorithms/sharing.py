@@ -2,8 +2,6 @@
 
 from typing import Any, Unpack
 
-import numpy as np
-
 from desim import checks
 from desim.client.algorithm import Algorithm, Options, Step
 from desim.client.client import Client
@@ -36,8 +34,7 @@ class SharingAlgorithm(Algorithm):
 
     def __init__(self, step: Step | None = None, *, running_sums: bool = False, **options: Unpack[Options]) -> None:
         super().__init__(step, **options)
-        checks.instance("running_sums", running_sums, bool | np.bool_, "True or False")
-        if running_sums:
+        if checks.flag("running_sums", running_sums):
             self.running_sums = self.needs_recurring_links = True
 
     def _holding(self, client: Client, **start: Any) -> RunningSums | PlainShares:

@@ -113,14 +113,14 @@ class Mailbox:
 
 
 class Mailboxes:
-    """One `of` each node, with its end of compressed links. Both belong to one life: a crash replaces them."""
+    """One `of` each node, with its end of compressed links. A crash empties the mailbox, and the codec stays."""
 
     def __init__(self, clock: Clock, liveness: Liveness, new_codec: Callable[[int], Codec | None]) -> None:
-        self._clock, self._new_codec = clock, new_codec
+        self._clock = clock
         self.of = [Mailbox(clock, new_codec(node)) for node in range(len(liveness.down))]
         self.gathered = False  # Whether any node has gathered yet.
         liveness.wiped.subscribe(self._replace)
         liveness.retired.subscribe(lambda node: self.of[node].close(_SHUT))
 
     def _replace(self, node: int) -> None:
-        self.of[node] = Mailbox(self._clock, self._new_codec(node))
+        self.of[node] = Mailbox(self._clock, self.of[node].codec)
