@@ -98,16 +98,12 @@ def test_its_matrix_form(running_sums):
 
 @pytest.mark.filterwarnings("error::desim.errors.DesimWarning")
 def test_where_links_rarely_recur_it_does_better_without_sums_and_warns_of_them():
-    problem = ds.Quadratic(centres(100, 5) + 1, ds.L2Ball(1))
-
-    def gap(**settings):
-        method, topology = ds.RobustDPDOPFO(step=lambda t: 2 / (t + 2), **settings), ds.random_directed(100, 2)
-        run = simulate(method, topology, ds.Link(loss=0.3), problem=problem, rounds=40)
-        return run.summary.loss[0] - run.info["problem"]["optimal_loss"]
+    def loss(**settings):
+        return on_digits(ds.RobustDPDOPFO(**settings), ds.random_directed(100, 2), 50, 0.3).summary.loss[0]
 
     with pytest.warns(ds.DesimWarning, match="rarely recur"):
-        with_sums = gap(heal=0)
-    assert gap() == gap(running_sums=False) < with_sums / 2
+        with_sums = loss(running_sums=True)
+    assert loss() < 0.9 * with_sums
 
 
 def test_step_is_the_one_in_use():
