@@ -14,7 +14,10 @@ from desim.views.run import Run
 
 _BROKEN_NOISE_SCALE = 0.001
 _ROWS_SHOWN = 12
-_TAKEN_AS_PUBLIC = "A proof takes as public the classes, the features, and how many records each client has."
+_TAKEN_AS_PUBLIC = (
+    "A proof is about the training records that each client holds. It takes as public the classes, the columns, "
+    "and how many records each client has."
+)
 _ADJACENCIES = {"add_remove": "added or removed", "replace_one": "replaced"}
 
 

@@ -1,9 +1,9 @@
 """What each column of a table is: the target, the owner, a measurement or a category."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from desim import checks
 from desim.arrays import Array
 from desim.data.frames import Frame
 from desim.data.records import CLASS_NAMES, Records, owner_names
+from desim.data.scaling import listed
 from desim.errors import FileError, SettingError
 from desim.files import numbers
 from desim.files.names import spelling
@@ -24,6 +25,7 @@ _FEW_CATEGORIES = 20
 _AMOUNT = r"^[\[<>~≈$€£¥(]* ?[-+−]?[.,]?\p{Nd}"
 
 ColumnName = str | int
+Categorical = ColumnName | Sequence[ColumnName] | Mapping[Any, Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Roles:
     target: ColumnName | None = None
     owner: ColumnName | None = None
     ignore: ColumnName | Sequence[ColumnName] = ()
-    categorical: ColumnName | Sequence[ColumnName] = ()
+    categorical: Categorical = ()
     missing: str = "refuse"
 
 
@@ -68,20 +70,25 @@ def to_records(frame: Frame, roles: Roles, task: str | None, test_records: int, 
     if owner is not None:
         columns[owner] = _read_text(frame, owner, notes)
     kept = _complete_rows(frame, columns, features, roles.missing, notes)
+    declared = _declared(frame, roles.categorical, columns, kept)
 
     uses = dict.fromkeys(frame.columns, "ignored") | {target: "target"} | ({owner: "owner"} if owner else {})
-    blocks, measurements, guessed = [], [], []
+    blocks, guessed = [], []
+    measurements: list[str | None] = []
     for name in features:
         values = columns[name].values[kept]
         if columns[name].is_text:
-            block = _one_hot(frame, name, values, name in categorical)
+            if name in declared:
+                block = values[:, None] == np.array(declared[name], dtype=object)
+            else:
+                block = _one_hot(frame, name, values, name in categorical)
             uses[name] = f"{block.shape[1]} categories"
             if name not in categorical and not pa.types.is_dictionary(frame.columns[name].type):
                 guessed.append(name)
         else:
             block, uses[name] = values[:, None], "number"
         blocks.append(block)
-        measurements += [not columns[name].is_text] * block.shape[1]
+        measurements += [None if columns[name].is_text else name] * block.shape[1]
         if name.casefold() == "id" or (owner is None and name.casefold() in _OWNER_NAMES):
             notes.append(f"the column {name!r} is used as a feature; ignore= or owner= says otherwise")
     if guessed:
@@ -97,11 +104,43 @@ def to_records(frame: Frame, roles: Roles, task: str | None, test_records: int, 
         int(kept[frame.height - test_records :].sum()),
         target,
         uses,
-        np.array(measurements),
+        measurements,
+        declared.get(target),
+        _category_breaches([name for name in features if columns[name].is_text and name not in declared]),
     )
 
 
-def _find_all(frame: Frame, setting: str, wanted: ColumnName | Sequence[ColumnName]) -> set[str]:
+def _declared(frame: Frame, given: Categorical, columns: dict[str, _Column], kept: Array) -> dict[str, tuple[str, ...]]:
+    """The categories that the user listed, spelt as their cells are."""
+    declared = {}
+    for key, values in given.items() if isinstance(given, Mapping) else ():
+        name = frame.find("categorical", key)
+        if name not in columns:
+            continue
+        wanted = checks.listed(f"the categories of {name!r}", values, '["no", "yes"]')
+        texts = tuple(pa.scalar(value).cast(pa.large_string()).as_py() for value in wanted)
+        if len(set(texts)) < max(len(texts), 2) or None in texts:
+            raise SettingError(f"the categories of {name!r} must be two or more values, each once, not {values!r}")
+        cells = columns[name].values.astype(str)
+        for row in np.flatnonzero(kept & ~columns[name].gaps & ~np.isin(cells, texts))[:1]:
+            raise FileError(
+                f"{frame.place(row)}: {str(cells[row])!r} in the column {name!r} is not among its listed categories. "
+                f"{checks.suggestion(str(cells[row]), texts)}"
+            )
+        declared[name] = texts
+    return declared
+
+
+def _category_breaches(names: Sequence[str]) -> list[str]:
+    if not names:
+        return []
+    return [
+        f"The categories of {listed(names)} were collected from all clients' records. "
+        f"List them, as in categorical={{{names[0]!r}: [...]}}."
+    ]
+
+
+def _find_all(frame: Frame, setting: str, wanted: Categorical) -> set[str]:
     """A name stands for every column that is called so."""
     asked = [wanted] if isinstance(wanted, str | int) else wanted
     found = {frame.find(setting, name): isinstance(name, str) for name in asked}

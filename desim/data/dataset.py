@@ -11,6 +11,7 @@ class Dataset:
 
     Features have one record a row, in any shape (images are channels × height × width). With `classes`, targets are
     int64 positions in it; without, they are real numbers to regress on. `owners` names each training record's client.
+    `breaches` has a sentence for each step of preparation that read all records. With any, no run is proved private.
     """
 
     name: str
@@ -20,6 +21,7 @@ class Dataset:
     test_targets: Array
     classes: tuple[str, ...] | None = None
     owners: Array | None = None
+    breaches: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         task = f"{len(self.classes)} classes" if self.classes else "regression"

@@ -15,6 +15,10 @@ from desim.errors import FileError
 from desim.files.source import Source
 
 _RECORD = re.compile(r"\s*[^\s:;]+(\s+qid:\d+)?(\s+\d+:[^\s:,;]+)+\s*(#.*)?")
+_LONE_INDEX = (
+    "Only one record has the first or last feature, so the model's shape can give it away. "
+    "Load the file with a fixed number of features, and pass it to ds.dataset."
+)
 
 
 def is_libsvm(lines: Sequence[str]) -> bool:
@@ -31,7 +35,9 @@ def read_libsvm(sources: Sequence[Source]) -> Records:
         raise _first_fault(next(source for source in sources if _fault(source.lines))) from None
     checks.fits_in_memory(f"{name}, as {len(targets):,} × {features.shape[1]:,} numbers,", 16 * np.prod(features.shape))
     test_records = sum(bool(line.partition("#")[0].strip()) for source in sources[1:] for line in source.lines)
-    return Records(name, features.toarray(), targets, test_records=test_records)
+    dense = features.toarray()
+    breaches = [_LONE_INDEX] if 1 in np.count_nonzero(dense[:, [0, -1]], axis=0) else []
+    return Records(name, dense, targets, test_records=test_records, breaches=breaches)
 
 
 def _parse(lines: Sequence[str]) -> tuple[Any, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from desim import checks
 from desim.arrays import Array
 from desim.data.dataset import Dataset
+from desim.data.scaling import Bounds, rescale
 from desim.errors import SettingError
 from desim.seeds import stream
 
@@ -28,12 +29,21 @@ class Records:
     target_name: str | None = None
     # For a table: how each column was used.
     columns: dict[str, str] = field(default_factory=dict)
-    # The features that are measurements, as opposed to 0/1 marks of a category. None: all.
-    measurements: Array | None = None
+    # For a table: the column of each feature that is a measurement, and None for each 0/1 mark of a category.
+    measurements: list[str | None] = field(default_factory=list)
+    classes: tuple[str, ...] | None = None  # If the user listed them.
+    breaches: list[str] = field(default_factory=list)  # As in a Dataset.
 
 
 def to_dataset(
-    records: Records, *, task: str | None, test_share: float | None, standardize: bool, seed: int, notes: list[str]
+    records: Records,
+    *,
+    task: str | None,
+    test_share: float | None,
+    standardize: bool,
+    bounds: Bounds | None = None,
+    seed: int,
+    notes: list[str],
 ) -> Dataset:
     """NaN among the features stands for a gap that the user asked to have filled."""
     if len(records.targets) == records.test_records:
@@ -50,9 +60,19 @@ def to_dataset(
         strata = targets if classes else np.zeros(len(targets), dtype=np.int64)
         held_out = _hold_out(strata, records.owners, share, stream(checks.count("seed", seed, 0), "test set"))
     train, test = records.features[~held_out], records.features[held_out]
-    _rescale(train, test, records.measurements, standardize)
+    breaches = [*rescale(train, test, records.measurements, standardize, bounds), *records.breaches]
+    if classes and records.classes is None and (lone := np.flatnonzero(np.bincount(targets) == 1)).size:
+        listing = (
+            f"List the classes, as in categorical={{{records.target_name!r}: [...]}}, or leave"
+            if records.columns
+            else "Leave"
+        )
+        breaches.append(
+            f"Only one record has the class {classes[lone[0]]!r}, so the model's shape gives it away. "
+            f"{listing} that record out."
+        )
     owners = None if records.owners is None else records.owners[~held_out]
-    return Dataset(records.name, train, targets[~held_out], test, targets[held_out], classes, owners)
+    return Dataset(records.name, train, targets[~held_out], test, targets[held_out], classes, owners, tuple(breaches))
 
 
 def _encode_targets(records: Records, task: str | None, notes: list[str]) -> tuple[Array, tuple[str, ...] | None]:
@@ -60,6 +80,8 @@ def _encode_targets(records: Records, task: str | None, notes: list[str]) -> tup
     what = f"the target {records.target_name!r}" if records.target_name else "the target"
     numeric = raw.dtype.kind in "iuf"
     found, positions = np.unique(raw, return_inverse=True)
+    if records.classes is not None and task in (None, "classification"):
+        return np.array([records.classes.index(label) for label in found], np.int64)[positions], records.classes
     if task is None:
         task = _guess_task(records, found, what, notes) if numeric else "classification"
     if checks.choice("task", task, ("classification", "regression")) == "regression":
@@ -111,20 +133,3 @@ def _hold_out(strata: Array, owners: Array | None, share: float, rng: np.random.
             _, first, group = np.unique(groups, return_index=True, return_inverse=True)
             held_out[first[np.bincount(group, weights=~held_out) == 0]] = False
     return held_out
-
-
-def _rescale(train: Array, test: Array, measurements: Array | None, standardize: bool) -> None:
-    """In place, and from the training records alone, so that nothing leaks from the test set."""
-    gaps = np.isnan(train)
-    if gaps.any() or np.isnan(test).any():
-        known_mean = np.nansum(train, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
-        for part in (train, test):
-            np.copyto(part, known_mean, where=np.isnan(part))
-    if standardize:
-        mean, spread = train.mean(axis=0, dtype=float), train.std(axis=0, dtype=float)
-        spread[np.ptp(train, axis=0) == 0] = 1
-        if measurements is not None:
-            mean[~measurements], spread[~measurements] = 0, 1
-        for part in (train, test):
-            part -= mean
-            part /= spread

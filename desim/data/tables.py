@@ -6,10 +6,11 @@ from typing import Any
 
 from desim import checks
 from desim.data import columns, frames, in_memory, leaf, libsvm
-from desim.data.columns import ColumnName, Roles
+from desim.data.columns import Categorical, ColumnName, Roles
 from desim.data.dataset import Dataset
 from desim.data.frames import Frame
 from desim.data.records import Records, to_dataset
+from desim.data.scaling import Bounds
 from desim.errors import FileError, SettingError, warn
 from desim.files.delimited import read_table
 from desim.files.source import Source, read_source
@@ -22,12 +23,13 @@ def read_data(
     target: ColumnName | None = None,
     owner: ColumnName | None = None,
     ignore: ColumnName | Sequence[ColumnName] = (),
-    categorical: ColumnName | Sequence[ColumnName] = (),
+    categorical: Categorical = (),
     missing: str = "refuse",
     task: str | None = None,
     test: FilePath | None = None,
     test_share: float | None = None,
     standardize: bool | None = None,
+    bounds: Bounds | None = None,
     header: bool | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
@@ -39,12 +41,15 @@ def read_data(
         target: The column to predict, by name or position. By default `label`, `class`, `target`, `y` or the last.
         owner: The column that says which client holds each record.
         ignore: Columns to leave out. All others are features.
-        categorical: Columns that become one 0/1 feature per value, as columns of text do.
+        categorical: Columns that become one 0/1 feature per value, as columns of text do. A dict also lists
+            each column's values, which a proof of privacy needs.
         missing: "refuse" gaps, "drop" their records, or "fill" features with the training mean.
         task: "classification" or "regression". By default it follows from the targets.
         test: A second file that holds the test set.
         test_share: Otherwise, the share of each class that is held out, drawn with `seed`; 0.2 by default.
         standardize: Scale numbers to mean 0 and deviation 1 on the training set. By default, for tables only.
+        bounds: Public limits (low, high), for all numbers or in a dict by column. They are scaled to -1 and 1 in place
+            of standardizing, and gaps get the middle, so that a private run can be proved.
         header: Whether the first row names the columns.
         decimal: "." or ",", for a file that leaves it open.
         sheet: Of an Excel workbook, by name. By default the first.
@@ -55,7 +60,9 @@ def read_data(
     checks.flag("header", header)
     records = read_records(sources, roles, task, header, decimal, notes)
     scale = bool(records.columns) if standardize is None else checks.flag("standardize", standardize)
-    data = to_dataset(records, task=task, test_share=test_share, standardize=scale, seed=seed, notes=notes)
+    data = to_dataset(
+        records, task=task, test_share=test_share, standardize=scale, bounds=bounds, seed=seed, notes=notes
+    )
     for note in dict.fromkeys(notes):
         warn(f"{data.name}: {note}")
     return data
@@ -68,12 +75,13 @@ def dataset(
     target: ColumnName | None = None,
     owner: Any = None,
     ignore: ColumnName | Sequence[ColumnName] = (),
-    categorical: ColumnName | Sequence[ColumnName] = (),
+    categorical: Categorical = (),
     missing: str = "refuse",
     task: str | None = None,
     test: Any = None,
     test_share: float | None = None,
     standardize: bool | None = None,
+    bounds: Bounds | None = None,
     name: str = "the data",
     seed: int = 0,
 ) -> Dataset:
@@ -105,7 +113,9 @@ def dataset(
             raise SettingError("only a DataFrame has columns to name in target=, owner=, ignore= or categorical=")
         records = in_memory.to_records(name, source, targets, owner, test, missing)
     scale = bool(records.columns) if standardize is None else checks.flag("standardize", standardize)
-    data = to_dataset(records, task=task, test_share=test_share, standardize=scale, seed=seed, notes=notes)
+    data = to_dataset(
+        records, task=task, test_share=test_share, standardize=scale, bounds=bounds, seed=seed, notes=notes
+    )
     for note in dict.fromkeys(notes):
         warn(f"{name}: {note}")
     return data

@@ -56,7 +56,10 @@ class Objective(ABC):
 
     @abstractmethod
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
-        """Row k is the sum over batches[k] of each record's gradient, clipped in the ℓ1 or ℓ2 `norm`. No ridge."""
+        """Row k is the sum over batches[k] of each record's gradient, clipped in the ℓ1 or ℓ2 `norm`. No ridge.
+
+        A record whose gradient has no finite norm adds nothing: a NaN would pass through any noise and give it away.
+        """
 
     @abstractmethod
     def losses(self, models: Array, round: int) -> Array:
@@ -100,3 +103,9 @@ def checked_constraint(constraint: Constraint | None) -> Constraint:
 def clip_factors(norms: Any, clip: float) -> Array:
     """What shrinks vectors with these norms to at most `clip`. A zero vector is left alone."""
     return clip / np.maximum(norms, clip)
+
+
+def clipped_rows(gradients: Array, clip: float, norm: int) -> Array:
+    """Each row shrunk to at most `clip`, or zero if its norm is not finite."""
+    norms = np.linalg.norm(gradients, norm, axis=1, keepdims=True)
+    return np.where(np.isfinite(norms), gradients * clip_factors(norms, clip), 0)

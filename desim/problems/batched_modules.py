@@ -8,7 +8,7 @@ from torch import Tensor
 
 from desim.arrays import Array
 from desim.problems.backend import Records, shared_passes
-from desim.problems.modules import GRADIENT_ENTRIES_AT_ONCE, TorchBackend, clip_factors, seeded
+from desim.problems.modules import GRADIENT_ENTRIES_AT_ONCE, TorchBackend, clippable, seeded
 
 _RECORDS_AT_ONCE = 1024  # Over all clients of a pass.
 _FEWEST_CLIENTS = 3  # vmap costs about as much as this many plain passes.
@@ -50,7 +50,8 @@ class BatchedTorchBackend(TorchBackend):
             rows = slice(first, first + at_once)
             records = self._tensor(x[rows, None]), self._tensor(y[rows, None])
             gradients = self._across(stacked[self._tensor(owners[rows])], *records)
-            gradients *= clip_factors(gradients, clip, norm)[:, None]
+            factors, gradients = clippable(gradients, clip, norm)
+            gradients *= factors[:, None]
             # index_add_ would add in an order that differs from run to run.
             clients, counts = np.unique(owners[rows], return_counts=True)
             for client, own in zip(clients.tolist(), gradients.split(counts.tolist()), strict=True):

@@ -18,6 +18,11 @@ from desim.problems.comparator import ACCEPTED_GAP, minimise
 from desim.problems.variation import estimated_variation
 from desim.seeds import stream
 
+_FITTED_BALL = (
+    "The feasible set's radius is the nuclear norm of the whole matrix, taken without noise. "
+    "Give a public one, as in ds.MatrixCompletion(matrix, ds.NuclearBall(10))."
+)
+
 
 class MatrixCompletion(Problem):
     """Each round every client sees `entries` random entries of `matrix`; its loss is half their mean squared error.
@@ -31,6 +36,7 @@ class MatrixCompletion(Problem):
             raise SettingError(f"the matrix to complete must have two axes and not be all zero: {shown(self.matrix)}")
         checks.instance("constraint", constraint, Constraint | None, "a feasible set, such as ds.NuclearBall(10)")
         self.constraint = constraint or NuclearBall(float(np.linalg.norm(self.matrix, "nuc")))
+        self.fits_constraint = constraint is None
         self.entries = checks.count("entries", entries)
         if entries > self.matrix.size:
             raise SettingError(f"entries is {entries}, but the matrix has only {self.matrix.size}")
@@ -49,6 +55,7 @@ class _CompletionObjective(Objective):
         self._truth, self._entries, self._seed = problem.matrix.ravel(), problem.entries, seed
         self.constraint = problem.constraint.fit([np.zeros_like(problem.matrix)])
         self.initial_model = self.constraint.project(np.zeros_like(self._truth))
+        self.breaches = (_FITTED_BALL,) if problem.fits_constraint else ()
         self.records = np.full(clients, problem.entries)
         self.evaluation_flops = 3.0 * (clients * problem.entries + self._truth.size)
         self._seen = lru_cache(maxsize=64)(self._draw)
@@ -69,7 +76,7 @@ class _CompletionObjective(Objective):
         return self._sums(models, batches, np.inf) / np.array([[max(len(batch.rows), 1)] for batch in batches])
 
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
-        return self._sums(models, batches, clip)  # A record's gradient has one entry, so all norms agree.
+        return np.nan_to_num(self._sums(models, batches, clip))  # A record's gradient has one entry: all norms agree.
 
     def losses(self, models: Array, round: int) -> Array:
         seen = self._seen(round).ravel()

@@ -13,7 +13,7 @@ from desim.arrays import Array
 from desim.constraints.base import Constraint
 from desim.constraints.settings import finite_array, shown
 from desim.errors import SettingError
-from desim.problems.base import Batch, Comparators, Objective, Problem, checked_constraint, clip_factors
+from desim.problems.base import Batch, Comparators, Objective, Problem, checked_constraint, clipped_rows
 from desim.problems.variation import shift_rounds
 from desim.seeds import stream
 
@@ -92,8 +92,7 @@ class _DriftingObjective(Objective):
         return gradients
 
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
-        gradients = self.gradients(models, batches)
-        return gradients * clip_factors(np.linalg.norm(gradients, norm, axis=1, keepdims=True), clip)
+        return clipped_rows(self.gradients(models, batches), clip, norm)
 
     def losses(self, models: Array, round: int) -> Array:
         return 0.5 * np.square(models - (self._mean + self._offset(round))).sum(axis=-1) + self._spread

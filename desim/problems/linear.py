@@ -73,6 +73,7 @@ class LinearObjective(Objective):
 
     def __init__(self, problem: _Linear, outputs: int, sites: Sequence[str], seed: int) -> None:
         data = problem.data
+        self.breaches = data.breaches
         self.partition = Partition(data, problem.split, sites, seed)
         self.records, self.batch_size, self.ridge = self.partition.records, problem.batch_size, problem.ridge
         large = data.features.dtype == np.float32 and data.features.size > _DOUBLE_PRECISION_NUMBERS
@@ -112,13 +113,17 @@ class LinearObjective(Objective):
 
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
         if norm not in self._feature_norms:
-            self._feature_norms[norm] = np.linalg.norm(self.batch_features, norm, axis=1)
+            # Tiny features' squares underflow, and a norm of zero would let a huge residual through unclipped.
+            least = np.sqrt(np.finfo(self.batch_features.dtype).tiny * self._width)
+            self._feature_norms[norm] = np.maximum(np.linalg.norm(self.batch_features, norm, axis=1), least)
         sums = np.empty(models.shape)
         for part, rows, present in self._padded(batches):
             features = self.batch_features.take(rows, axis=0)
             residuals = self._batch_residuals(models[part], features, rows)
             # A record's gradient is an outer product, so its norm is the product of two norms.
             norms = np.linalg.norm(residuals, norm, axis=1) * self._feature_norms[norm][rows]
+            if (lost := ~np.isfinite(norms)).any():
+                features[lost] = residuals.transpose(0, 2, 1)[lost] = norms[lost] = 0
             sums[part] = self._weighted(features, residuals, present * clip_factors(norms, clip))
         return sums
 
@@ -130,8 +135,13 @@ class LinearObjective(Objective):
             part = slice(first, first + group)
             sizes = np.array([len(batch.rows) for batch in batches[part]])
             present = np.arange(max(1, sizes.max())) < sizes[:, None]
-            rows = np.zeros(present.shape, dtype=np.int64)
-            rows[present] = np.concatenate([self.partition.rows[batch.client][batch.rows] for batch in batches[part]])
+            own = np.concatenate([self.partition.rows[batch.client][batch.rows] for batch in batches[part]])
+            if len(own) == present.size:
+                rows = own.reshape(present.shape)
+            else:  # Each is padded with its own client's record: another's overflow would spoil it even at weight 0.
+                firsts = np.array([[self.partition.rows[batch.client][0]] for batch in batches[part]])
+                rows = firsts.repeat(present.shape[1], axis=1)
+                rows[present] = own
             yield part, rows, present
 
     def _matrices(self, models: Array, features: Array) -> Array:

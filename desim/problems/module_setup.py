@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -29,8 +30,13 @@ def find_device(name: str) -> torch.device:
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
 
 
-def new_module(model: Architecture | Callable[..., Any], features: Array, outputs: int, seed: int) -> nn.Module:
-    """A private float32 copy on the CPU, with weights drawn from `seed`. `features` are a few records to try it on."""
+def new_module(
+    model: Architecture | Callable[..., Any], features: Array, outputs: int, seed: int
+) -> tuple[nn.Module, bool]:
+    """A private float32 copy on the CPU, with weights drawn from `seed`. `features` are a few records to try it on.
+
+    Also gives whether those records left their mark on it, as in a layer that scales itself to its first batch.
+    """
     with seeded(_CPU, seed, "initial model"):
         if isinstance(model, Architecture):
             module = model.module(features.shape[1:], outputs)
@@ -41,12 +47,26 @@ def new_module(model: Architecture | Callable[..., Any], features: Array, output
         module = copy.deepcopy(module).to(_CPU, torch.float32)
         _refuse_batch_norm(module)
         with torch.no_grad():
+            blind = None if isinstance(model, Architecture) else _tried_on_zeros(module, features)
             _outputs(module.eval(), features)  # This gives lazy layers their shapes.
+            marked = blind is not None and not all(map(torch.equal, _state(module), _state(blind)))
             if not trained_parameters(module):
                 raise SettingError("the model has no parameters to train")
             if isinstance(model, nn.Module):
                 _redraw(module)
-    return module
+    return module, marked
+
+
+def _tried_on_zeros(module: nn.Module, features: Array) -> nn.Module:
+    """A twin that has seen no record, and made the same random draws as the module is about to."""
+    twin = copy.deepcopy(module).eval()
+    with torch.random.fork_rng(devices=[]), suppress(Exception):  # A model need not be able to take zeros.
+        twin(torch.zeros_like(torch.tensor(features)))
+    return twin
+
+
+def _state(module: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in (*module.parameters(), *module.buffers()) if not nn.parameter.is_lazy(tensor)]
 
 
 def _refuse_batch_norm(module: nn.Module) -> None:

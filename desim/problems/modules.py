@@ -71,7 +71,8 @@ class TorchBackend(Backend):
         with seeded(self._device, self._seed, "dropout", *noise_key):
             for x, y in self._chunks(features, targets, at_once):
                 gradients = per_record(x, y)
-                total += clip_factors(gradients, clip, norm) @ gradients
+                factors, gradients = clippable(gradients, clip, norm)
+                total += factors @ gradients
         return total.cpu().numpy()
 
     def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
@@ -133,8 +134,12 @@ class TorchBackend(Backend):
         return True
 
 
-def clip_factors(gradients: Tensor, clip: float, norm: int) -> Tensor:
-    return clip / torch.linalg.vector_norm(gradients, norm, dim=1).clamp(min=clip)
+def clippable(gradients: Tensor, clip: float, norm: int) -> tuple[Tensor, Tensor]:
+    """The factors that shrink each row to at most `clip`, and the rows, with zeros for those without a finite norm."""
+    norms = torch.linalg.vector_norm(gradients, norm, dim=1)
+    if not (finite := norms.isfinite()).all():
+        norms, gradients = norms.where(finite, 0), gradients.where(finite[:, None], 0)
+    return clip / norms.clamp(min=clip), gradients
 
 
 def mean_loss(loss: Loss, outputs: Tensor, targets: Tensor, classifies: bool) -> Tensor:

@@ -21,6 +21,10 @@ from desim.threads import dealt, spread
 
 _PROBE_RECORDS = 3
 _FEATURES_AT_ONCE = 2**24  # Full batches are gathered a few clients at a time, or they would copy the data set.
+_FITTED_MODEL = (
+    "The model sets its weights or buffers from the first records that it sees, without noise. "
+    "Start it from random or public values."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +120,8 @@ class NeuralObjective(Objective):
         probe, probe_targets = self._features[:_PROBE_RECORDS], self._targets[:_PROBE_RECORDS]
         own_loss = problem.loss is not None
         loss = problem.loss or (functional.cross_entropy if classes else functional.mse_loss)
-        module = module_setup.new_module(problem.model, probe, classes or 1, seed)
+        module, marked = module_setup.new_module(problem.model, probe, classes or 1, seed)
+        self.breaches = (*data.breaches, _FITTED_MODEL) if marked else data.breaches
         module_setup.check_fit(module, loss, probe, probe_targets, classes, own_loss, seed)
         measured_records = self._loss_records + len(data.test_targets)
         flops = module_setup.forward_flops(module, probe, seed)

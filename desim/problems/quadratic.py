@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from desim.arrays import Array
 from desim.constraints.base import Constraint
 from desim.errors import SettingError
-from desim.problems.base import Batch, Comparators, Objective, Problem, checked_constraint, clip_factors
+from desim.problems.base import Batch, Comparators, Objective, Problem, checked_constraint, clipped_rows
 
 
 class Quadratic(Problem):
@@ -48,8 +48,7 @@ class _QuadraticObjective(Objective):
         return (models - self._centres[[batch.client for batch in batches]]) * present[:, None]
 
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
-        gradients = self.gradients(models, batches)
-        return gradients * clip_factors(np.linalg.norm(gradients, norm, axis=1), clip)[:, None]
+        return clipped_rows(self.gradients(models, batches), clip, norm)
 
     def losses(self, models: Array, round: int) -> Array:
         return 0.5 * np.square(models - self._mean).sum(axis=1) + self._spread

@@ -130,6 +130,10 @@ class Stack(Backend):
                 )
             }
             norms = np.sum([gradient.powers for gradient in gradients.values()], axis=0) ** (1 / norm)
+            if not (finite := np.isfinite(norms)).all():  # A factor of zero would not remove a NaN.
+                rest = batch._replace(features=features[rows][finite], targets=targets[rows][finite])
+                total += self.clipped_sum(model, rest, clip, norm)
+                continue
             factors = clip_factors(norms, clip).astype(model.dtype)
             for position, gradient in gradients.items():
                 _add(sums[position], gradient.weighted_sum(factors))

@@ -43,7 +43,7 @@ class _StreamedObjective(Objective):
     def __init__(self, whole: LinearObjective, records: int, shifts: Sequence[int], seed: int) -> None:
         self._whole, self._shifts, self._seed = whole, shifts, seed
         self.constraint, self.initial_model = whole.constraint, whole.initial_model
-        self.batch_size, self.ridge = whole.batch_size, whole.ridge
+        self.batch_size, self.ridge, self.breaches = whole.batch_size, whole.ridge, whole.breaches
         self._pools = [self._pool(shift) for shift in range(len(shifts) + 1)]
         self.records = np.minimum(records, [len(pool) for pool in self._pools[-1]])
         tested = len(whole.test_targets)
