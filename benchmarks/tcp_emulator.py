@@ -60,6 +60,8 @@ class Emulator:
         if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
             raise OSError(ctypes.get_errno(), "cannot make a network namespace, which needs root on Linux")
         os.nice(-15)
+        if os.getsid(0) == os.getpid() and (group := Path("/proc/self/autogroup")).exists():
+            group.write_text("-15")  # Where the scheduler groups by session, nice counts only within one.
         self._routes, self._tun = routes, os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
         fcntl.ioctl(self._tun, _TUNSETIFF, struct.pack("16sH", b"tun0", _IFF_TUN_NO_PI))
         commands = [f"address add {own_address(node)}/32 dev tun0" for node in {src for src, _ in routes}]
