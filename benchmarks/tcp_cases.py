@@ -20,7 +20,9 @@ class Transfer(NamedTuple):
 
     @property
     def name(self) -> str:
-        extras = [f"{key}={value}" for key, usual in self._field_defaults.items() if (value := getattr(self, key)) != usual]
+        extras = [
+            f"{key}={value}" for key, usual in self._field_defaults.items() if (value := getattr(self, key)) != usual
+        ]
         path = f"{self.round_trip_s * 1e3:g} ms {self.loss * 100:g}% {self.rate_bps / 1e6:g} Mbit/s"
         return " ".join([f"{self.size_bytes / 1e6:g} MB", path, *extras])
 
@@ -48,7 +50,7 @@ class FedAvg(NamedTuple):
 
 
 def _checkerboard(*axes, **settings):
-    """Sizes, round trips and losses in all combinations. Neighbours differ in rate, and in whether they are held out."""
+    """Sizes, round trips and losses in all combinations. Neighbours differ in rate and in being held out."""
     for cell in itertools.product(*map(enumerate, axes)):
         places, values = zip(*cell, strict=True)
         yield Transfer(*values, (10e6, 20e6, 50e6)[sum(places) % 3], **settings), sum(places) % 2 == 1

@@ -70,6 +70,7 @@ from .network.link import Link as Link
 from .network.link import LinkSchedule as LinkSchedule
 from .network.mobility import RandomWaypoint as RandomWaypoint
 from .network.network import Network as Network
+from .network.tcp import TCP as TCP
 from .problems.architectures import cnn as cnn
 from .problems.architectures import mlp as mlp
 from .problems.completion import MatrixCompletion as MatrixCompletion

@@ -106,6 +106,11 @@ def any_scenarios(draw):
         draw(st.sampled_from([None, 8])),
     )
     lines = draw(st.sampled_from([{}, {}, {"uplink_bps": 2560}, {"downlink_bps": 2560, "queue_messages": 2}]))
+    if draw(st.sampled_from([False, False, True])):
+        tcp = ds.TCP(draw(st.sampled_from(["cubic", "reno"])), streams=draw(st.integers(1, 2)), timeout_s=draw(LENGTHS))
+        lines = {name: 25_600 for name in ("uplink_bps", "downlink_bps") if draw(st.booleans())} | {"transport": tcp}
+        link = draw(st.sampled_from([link, ds.Link(0.05, 0.1, packet_bytes=1)]))
+        link = draw(st.sampled_from([link, ds.LinkSchedule({0: link, 0.25: ds.Link(loss=1), 0.5: link})]))
     network = ds.Network(
         draw(any_graphs(clients)), link, faults=draw(st.lists(faults(clients, healing=False), max_size=4)), **lines
     )
@@ -133,6 +138,7 @@ def play(scenario, run_seed):
 
 def check_events(events, network, has_server):
     in_flight, down, cut, changed_s, time_s = {}, set(), set(), {}, 0.0
+    delivered = {}
     timed = hasattr(network.topology, "step_s") and not has_server
     sides = [(f, {network.number(site) for site in f.side}) for f in network.faults if isinstance(f, ds.Partition)]
     for seq, row in enumerate(events):
@@ -148,10 +154,16 @@ def check_events(events, network, has_server):
             sent = in_flight.pop(row["message"])
             assert link == (sent["src"], sent["dst"]) and row["bytes"] == sent["bytes"]
             if kind == "deliver":
-                assert link not in cut and changed_s.get(link, math.inf if timed else 0) <= sent["time_s"]
+                spent_s = row["queued_s"] + row["transmit_s"]
+                assert min(row["queued_s"], row["transmit_s"]) >= 0 and spent_s <= time_s - sent["time_s"] + 1e-9
+                since_s = sent["time_s"]
+                if network.transport:  # It outlasts an outage, and keeps the order.
+                    assert row["message"] > delivered.get(link, -1)
+                    delivered[link], since_s = row["message"], time_s
+                assert link not in cut and changed_s.get(link, math.inf if timed else 0) <= since_s
                 for fault, side in sides:
                     crosses = (link[0] in side) != (link[1] in side) and (link[0] in side or not fault.one_way)
-                    assert not (crosses and fault.start_s <= time_s and sent["time_s"] < fault.end_s)
+                    assert not (crosses and fault.start_s <= time_s and since_s < fault.end_s)
         elif kind in ("crash", "pause", "absent", "recover"):
             down.discard(row["client"]) if kind == "recover" else down.add(row["client"])
         elif kind in ("link_down", "link_up"):

@@ -90,6 +90,8 @@ class Faults:
     def _switch_partition(self, split: Split, begins: bool, end_s: float) -> None:
         for node in split.side:
             self._record("partition" if begins else "heal", node, reason="outgoing" if split.one_way else "both")
+        if begins:
+            self._links.split.tell()
         self._links_changed()
 
     def _switch_node(self, node: int, kind: str, begins: bool, end_s: float) -> None:

@@ -14,6 +14,8 @@ class Links:
         self._clock, self.cut_by_default = clock, cut_by_default
         self.can_fail = cut_by_default
         self.changes = 0
+        self.cut: News[[int, int]] = News()
+        self.split: News[[]] = News()  # A partition has begun.
         self.first_used: News[[int, int]] = News()
         self._used: set[tuple[int, int]] = set()
         self._splits: list[tuple[Split, set[int]]] = []
@@ -35,6 +37,8 @@ class Links:
         changed = self._is_cut(src, dst) != was_cut
         if changed and not cut:
             self._up_since_s[src, dst] = self._clock.now
+        elif changed:
+            self.cut.tell(src, dst)
         return changed
 
     def _is_cut(self, src: int, dst: int) -> bool:

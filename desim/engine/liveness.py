@@ -19,6 +19,7 @@ class Liveness:
         self.went_down: News[[int]] = News()
         self.came_back: News[[int]] = News()  # Not told of a node that has finished.
         self.wiped: News[[int]] = News()  # It crashes or is about to finish: forget all that is volatile.
+        self.crashed: News[[int]] = News()  # It is down, and not just paused. Told of a finished node too.
         self.retired: News[[int]] = News()
 
     def go_down(self, node: int, *, keeps_state: bool, for_good: bool) -> None:
@@ -28,6 +29,8 @@ class Liveness:
             self._down_since_s[node] = self._clock.now
             self.running -= not self.finished[node]
             self.went_down.tell(node)
+        if for_good or not keeps_state:
+            self.crashed.tell(node)
         if for_good:
             self.retire(node)
         elif not keeps_state and not self.finished[node]:

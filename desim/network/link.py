@@ -56,6 +56,9 @@ class Link:
     def at(self, time_s: float) -> "Link":
         return self
 
+    def next_change_s(self, time_s: float) -> float:
+        return math.inf
+
     def all_links(self) -> list["Link"]:
         return [self]
 
@@ -74,6 +77,10 @@ class LinkSchedule:
 
     def at(self, time_s: float) -> Link:
         return self._links[bisect_right(self._times_s, time_s) - 1]
+
+    def next_change_s(self, time_s: float) -> float:
+        position = bisect_right(self._times_s, time_s)
+        return self._times_s[position] if position < len(self._times_s) else math.inf
 
     def all_links(self) -> list[Link]:
         return list(self._links)

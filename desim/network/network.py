@@ -11,6 +11,7 @@ from desim import checks
 from desim.errors import SettingError
 from desim.network.faults import Fault, Site
 from desim.network.link import Link, LinkSchedule
+from desim.network.tcp import TCP, Pipe
 from desim.network.topology import as_topology, site_names
 
 SERVER = "server"
@@ -25,7 +26,7 @@ class Network:
     `topology` is a named one, a networkx graph, a list of them, or a function from the round to one. `links` maps
     (src, dst) to the settings of that direction, and all others use `link`. `uplink_bps` and `downlink_bps` are
     shared by all of a node's messages, of which each line holds at most `queue_messages`. A site is a client's number
-    or name, or "server". `sites` names the clients.
+    or name, or "server". `sites` names the clients. With `transport=ds.TCP()`, messages travel as TCP flows.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Network:
         queue_messages: int | None = None,
         faults: Sequence[Fault] = (),
         sites: Sequence[str] | None = None,
+        transport: TCP | None = None,
     ) -> None:
         self.topology = as_topology(topology)
         self.clients = self.topology.clients
@@ -56,6 +58,10 @@ class Network:
         self.queue_messages = None if queue_messages is None else checks.count("queue_messages", queue_messages)
         if queue_messages is not None and uplink_bps is None and downlink_bps is None:
             raise SettingError("queue_messages bounds the queues of uplink_bps and downlink_bps: set one of those")
+        checks.instance("transport", transport, TCP | None, "ds.TCP(), or None")
+        self.transport = transport
+        if transport is not None and queue_messages is not None:
+            raise SettingError("under ds.TCP a full line slows its senders and drops nothing: leave queue_messages out")
         self.faults = checks.listed("faults", [faults] if isinstance(faults, Fault) else faults, "[ds.Crash(0, 5)]")
         for fault in self.faults:
             checks.instance("each of faults", fault, Fault, "a fault, such as ds.Crash(0, at_s=5)")
@@ -80,6 +86,14 @@ class Network:
         """1 − σ₂(A)² for that matrix: 1 mixes at once, and 0 never does."""
         return self.topology.graph(checks.count("round", round), seed).spectral_gap
 
+    def pipe(self, src: int, dst: int, time_s: float = 0.0) -> Pipe:
+        """The way between two nodes under TCP. Answers return as fast as data goes, if no way back was described."""
+        assert self.transport is not None
+        link, back = (self.links.get(pair, self.link).at(time_s) for pair in ((src, dst), (dst, src)))
+        if back.latency_s == 0 and (dst, src) not in self.links:
+            back = link
+        return self.transport.pipe(link, back, min(self.uplink_bps[src], self.downlink_bps[dst]))
+
     def _ends(self, pair: tuple[Site, Site]) -> tuple[int, int]:
         if not isinstance(pair, tuple) or len(pair) != 2:
             raise SettingError(f"the keys of links must be (src, dst) pairs, not {pair!r}")
@@ -98,6 +112,11 @@ class Network:
         parts = [repr(self.topology), f"link={self.link}"]
         if self.links:
             parts.append(f"links=({len(self.links)} with their own settings)")
-        extras = {**self._given_rates, "queue_messages": self.queue_messages, "faults": list(self.faults)}
+        extras: dict[str, Any] = {
+            **self._given_rates,
+            "queue_messages": self.queue_messages,
+            "faults": list(self.faults),
+        }
+        extras["transport"] = self.transport
         parts += [f"{name}={value}" for name, value in extras.items() if value]
         return f"Network({', '.join(parts)})"

@@ -11,6 +11,7 @@ from desim.files.text import FilePath
 from desim.network.faults import Fault, Site
 from desim.network.link import Link
 from desim.network.network import Network, Rates
+from desim.network.tcp import TCP
 from desim.readers.assembly import Choices, assemble
 from desim.readers.formats import read_measured
 from desim.readers.measured import Hints
@@ -36,6 +37,7 @@ def read_network(
     downlink_bps: Rates = None,
     queue_messages: int | None = None,
     faults: Sequence[Fault] = (),
+    transport: TCP | None = None,
 ) -> Network:
     """A network from a latency matrix, an edge list, a graph file or a contact trace; or from a list of matrices that
     follow each other in time. Whatever had to be assumed is named in a warning.
@@ -63,7 +65,12 @@ def read_network(
     checks.flag("round_trip", round_trip)
     checks.flag("directed", directed)
     hints = Hints(format, unit, round_trip, directed, interval_s, dict(columns or {}), decimal)
-    passed_on = {"uplink_bps": uplink_bps, "downlink_bps": downlink_bps, "queue_messages": queue_messages}
+    passed_on: dict[str, Any] = {
+        "uplink_bps": uplink_bps,
+        "downlink_bps": downlink_bps,
+        "queue_messages": queue_messages,
+    }
+    passed_on["transport"] = transport
     choices = Choices(sites, overlay, server, Link() if link is None else link, jitter, passed_on | {"faults": faults})
     notes: list[str] = []
     sources = [read_source(file, sheet, notes) for file in paths]

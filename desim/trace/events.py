@@ -25,6 +25,9 @@ _DETAILS = {"bytes": "q", "age": "i", "reason": "b", "origin": "i", "target": "i
 _details = struct.Struct("=" + "".join(_DETAILS.values()))
 pack_details, pack = _details.pack, struct.Struct(f"={''.join(_HEAD.values())}{_details.size}s").pack
 _ROW = np.dtype(list((_HEAD | _DETAILS).items()))
+# How a delivered message spent its time is packed apart, with its row's offset, since it is often all zeros.
+_SPENT = {"offset": "q", "queued_s": "d", "transmit_s": "d", "retransmitted_bytes": "q"}
+pack_spent = struct.Struct("=" + "".join(_SPENT.values())).pack
 PART_BYTES = 2**16 * _ROW.itemsize
 _RELEASE_COLUMNS = ("mechanism", "noise_multiplier", "sampling_rate", "clip", "privacy_unit", "releases")
 
@@ -38,7 +41,7 @@ class EventLog:
     """Hot paths extend `rows` by `pack(...)` themselves and call `flush` when it is long; the rest call `add`."""
 
     def __init__(self, label: str, sink: Callable[[pa.Table], None] | None) -> None:
-        self.rows = bytearray()
+        self.rows, self.spent = bytearray(), bytearray()
         self.totals: Counter[str] = Counter(messages=0, dropped=0, late=0, reused=0, bytes=0)
         self._label, self._sink = label, sink
         self._written = 0
@@ -79,7 +82,9 @@ class EventLog:
     def flush(self) -> None:
         rows = np.frombuffer(bytes(self.rows), dtype=_ROW)
         releases, self._releases = self._releases, {}
+        spent = np.frombuffer(bytes(self.spent), dtype=np.dtype(list(_SPENT.items())))
         self.rows.clear()
+        self.spent.clear()
         if not len(rows) or self._sink is None:
             return
         kinds = np.ascontiguousarray(rows["kind"])
@@ -91,11 +96,11 @@ class EventLog:
             reused=int((kinds == KIND["reuse"]).sum()),
             bytes=int(rows["bytes"][sends].sum()),
         )
-        table = self._table(rows, kinds, releases)
+        table = self._table(rows, kinds, releases, spent)
         self._written += len(rows)
         self._sink(table)
 
-    def _table(self, rows: Array, kinds: Array, releases: dict[int, tuple[Any, ...]]) -> pa.Table:
+    def _table(self, rows: Array, kinds: Array, releases: dict[int, tuple[Any, ...]], spent: Array) -> pa.Table:
         count, slowdowns = len(rows), kinds == KIND["slowdown"]
         columns = {
             "algorithm": _words(np.zeros(count, dtype=np.int8), (self._label,)),
@@ -109,6 +114,10 @@ class EventLog:
         for name in ("round", "client", "src", "dst", "message", "bytes", "age", "origin", "target", "relay"):
             values = rows[name].astype(np.int64)
             columns[name] = _nullable(values, values != NULL)
+        for name in list(_SPENT)[1:]:
+            values = np.zeros(count, spent[name].dtype)
+            values[spent["offset"] // _ROW.itemsize] = spent[name]
+            columns[name] = _nullable(values, kinds == KIND["deliver"])
         position = np.full(count, NULL)
         position[list(releases)] = np.arange(len(releases))
         for field, name in enumerate(_RELEASE_COLUMNS):

@@ -41,6 +41,9 @@ EVENTS = pa.schema(
         "clip": pa.float64(),
         "privacy_unit": pa.string(),
         "releases": pa.int64(),
+        "queued_s": pa.float64(),
+        "transmit_s": pa.float64(),
+        "retransmitted_bytes": pa.int64(),
     }
 )
 METRICS = pa.schema(

@@ -11,7 +11,7 @@ from desim.engine.links import Links
 from desim.engine.news import News
 from desim.engine.rounds import Rounds
 from desim.engine.wire.mailbox import Mailboxes
-from desim.trace.events import KIND, NULL, PART_BYTES, REASON, EventLog, pack, pack_details
+from desim.trace.events import KIND, NULL, PART_BYTES, REASON, EventLog, pack, pack_details, pack_spent
 
 _SEND, _DELIVER, _DROP = KIND["send"], KIND["deliver"], KIND["drop"]
 _LATE, _NAN = REASON["late"], math.nan
@@ -72,6 +72,8 @@ class Flights:
         self._earliest_age = -math.inf if horizon_rounds is None else -horizon_rounds
         self._next_id = 0
         self.by_id: dict[int, Flight] = {}
+        # What a transport notes, by id, before a landing: the seconds queued and transmitted, and the bytes sent again.
+        self.spent: dict[int, tuple[float, float, int]] = {}
         self.emptied: News[[]] = News()  # The last one has reached its end of the link.
 
     def depart(self, src: int, receivers: Iterable[int], message: Message, leg: Leg | None) -> Iterator[Flight]:
@@ -104,6 +106,8 @@ class Flights:
             details = _direct_details(message.bytes, age if age > 0 else 0)
         else:
             details = _delivery_details(message, age, late and not mailbox.asks_for(message), leg)
+        if self.spent and (spent := self.spent.pop(id, None)):
+            self._log.spent += pack_spent(len(self._log.rows), *spent)
         self._log.rows += pack(self._clock.now, _DELIVER, message.round, dst, src, dst, id, details)
         mailbox.put(message) if leg is None else leg.arrive()
         if not self.by_id:
@@ -118,6 +122,7 @@ class Flights:
     def drop(self, flight: Flight, reason: str) -> None:
         id, src, dst, message, _, leg = flight
         del self.by_id[id]
+        self.spent.pop(id, None)
         details = pack_details(message.bytes, NULL, REASON[reason], *(_DIRECT if leg is None else leg.columns), _NAN)
         self._log.rows += pack(self._clock.now, _DROP, message.round, src, src, dst, id, details)
 

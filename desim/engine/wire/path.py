@@ -18,6 +18,7 @@ from desim.engine.wire.flights import Flights, Leg, Transport
 from desim.engine.wire.mailbox import Mailboxes
 from desim.engine.wire.relay import Relays
 from desim.engine.wire.routes import Routes
+from desim.engine.wire.tcp import TcpFlows
 from desim.engine.wire.transport import StoreAndForward
 from desim.seeds import stream
 from desim.setup import Setup
@@ -40,7 +41,8 @@ class Path:
         self.mailboxes, self.routes = Mailboxes(clock, liveness, self._new_codec), Routes(clock, liveness, links)
         horizon_rounds = None if setup.algorithm.asynchronous else setup.horizon_rounds
         self._flights = Flights(clock, log, rounds, links, self.mailboxes, horizon_rounds)
-        self._transport: Transport = StoreAndForward(setup.network, setup.seed, clock, liveness, links, self._flights)
+        kind = StoreAndForward if setup.network.transport is None else TcpFlows
+        self._transport: Transport = kind(setup.network, setup.seed, clock, liveness, links, self._flights)
         self._relays = Relays(clock, log, liveness, self.routes, self.mailboxes, self._transmit, setup.patience_s)
         self.settled: News[[]] = News()  # It may be `busy` no more.
         for news in (self._flights.emptied, self._relays.retried):

@@ -21,6 +21,12 @@ def _fixed_delay_s(link: Link | None) -> float | None:
     return link.latency_s
 
 
+def _queued_s(entered_s: float, through_s: float, transmit_s: float) -> float:
+    """The time in a line beyond a message's own, but for what rounding leaves."""
+    queued_s = through_s - entered_s - transmit_s
+    return queued_s if queued_s > 1e-12 * through_s else 0.0
+
+
 class StoreAndForward:
     def __init__(
         self, network: Network, seed: int, clock: Clock, liveness: Liveness, links: Links, flights: Flights
@@ -56,6 +62,7 @@ class StoreAndForward:
     def _leave(self, src: int, size_bytes: int, flights: Iterable[Flight]) -> None:
         now, call_at, arrive, lottery = self._clock.now, self._clock.call_at, self._arrive, self._lottery
         outgoing, uplink = self._outgoing[src], self._uplinks.get(src)
+        spent, uplink_s = self._flights.spent, 8 * size_bytes / self._network.uplink_bps[src]
         for flight in flights:
             left_s = now if uplink is None else uplink.admit(now, size_bytes)
             if left_s is None:
@@ -63,9 +70,12 @@ class StoreAndForward:
                 continue
             dst = flight[2]
             link = self._one_link or self._network.links.get((src, dst), self._network.link).at(now)
+            link_s = 8 * size_bytes / link.bandwidth_bps
             if link.bandwidth_bps != _INF:
-                left_s = outgoing.transmit(dst, left_s, 8 * size_bytes / link.bandwidth_bps)
+                left_s = outgoing.transmit(dst, left_s, link_s)
             if left_s > now:
+                transmit_s = uplink_s + link_s
+                spent[flight[0]] = (_queued_s(now, left_s, transmit_s), transmit_s, 0)
                 outgoing.hold(now, left_s, flight[0])
             if link.latency_s is not outgoing.latency:
                 outgoing.use_latency(link.latency_s)
@@ -100,6 +110,10 @@ class StoreAndForward:
         elif (through_s := self._downlinks[dst].admit(self._clock.now, message.bytes)) is None:
             self._flights.lose(flight, "queue_full")
         else:
+            queued_s, transmit_s, _ = self._flights.spent.get(id, (0.0, 0.0, 0))
+            downlink_s = 8 * message.bytes / self._network.downlink_bps[dst]
+            queued_s += _queued_s(self._clock.now, through_s, downlink_s)
+            self._flights.spent[id] = (queued_s, transmit_s + downlink_s, 0)
             self._flights.requeue(flight)
             self._clock.call_at(through_s, DELIVERY, self._leave_downlink, flight)
 

@@ -1,0 +1,48 @@
+"""Which packets a link loses, at the cost of a draw for each loss and not for each packet."""
+
+import math
+from collections.abc import Callable
+
+from desim.network.link import GilbertElliott
+
+
+class PacketLoss:
+    """`clear` packets will get through before the next is lost. Whoever sends some of those takes them off."""
+
+    __slots__ = ("_bad", "_stay", "_uniform", "clear", "loss")
+
+    def __init__(self, loss: float | GilbertElliott, uniform: Callable[[], float]) -> None:
+        self.loss, self._uniform = loss, uniform
+        if isinstance(loss, GilbertElliott):
+            self._bad = uniform() < loss.bad_share
+            self._stay = 1 + self._misses(loss.p_good if self._bad else loss.p_bad)  # Packets left in this state.
+        self.clear = self._gap()
+
+    def send(self, packets: int) -> tuple[int, int]:
+        """How many of these are lost, and how many follow the last that is."""
+        lost = 0
+        while self.clear < packets:
+            packets -= int(self.clear) + 1
+            lost, self.clear = lost + 1, self._gap()
+        self.clear -= packets
+        return lost, packets
+
+    def _misses(self, chance: float) -> float:
+        """The failures before the first success."""
+        if not 0 < chance < 1:
+            return 0 if chance else math.inf
+        return math.log1p(-self._uniform()) // math.log1p(-chance)
+
+    def _gap(self) -> float:
+        loss, gap = self.loss, 0.0
+        if not isinstance(loss, GilbertElliott):
+            return self._misses(loss)
+        if not loss.loss_bad and not loss.loss_good:
+            return math.inf
+        while (clear := self._misses(loss.loss_bad if self._bad else loss.loss_good)) >= self._stay:
+            if (gap := gap + self._stay) == math.inf:
+                return gap
+            self._bad = not self._bad
+            self._stay = 1 + self._misses(loss.p_good if self._bad else loss.p_bad)
+        self._stay -= clear + 1
+        return gap + clear
