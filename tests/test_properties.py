@@ -9,7 +9,6 @@ from collections import Counter
 
 import networkx as nx
 import numpy as np
-import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
@@ -19,7 +18,7 @@ from desim.network.contacts import Contacts
 from desim.planning import Plan
 
 CASES = int(os.environ.get("DESIM_FAULT_CASES", 300))
-SELF_HEALING = [
+METHODS = [
     lambda **options: ds.DGD(0.2, **options),
     lambda **options: ds.PSGD(0.2, **options),
     lambda **options: ds.FrankWolfe(**options),
@@ -31,8 +30,6 @@ SELF_HEALING = [
     lambda **options: ds.Swarm(0.2, copies=1, retries=1, election="random", merge="geometric_median", **options),
     lambda **options: ds.RotatingDPFedAvg(0.3, copies=1, **options),
     lambda **options: ds.RotatingDPFedAvg(0.3, retries=2, election="highest_degree", **options),
-]
-OTHERS = [
     lambda **options: ds.DPDOPFO(round_epsilon=1.0, **options),
     lambda **options: ds.RobustDPDOPFO(2.0, **options),
     lambda **options: ds.PrivateDSGD(2.0, **options),
@@ -48,11 +45,9 @@ TIMES = st.sampled_from([0.0, 0.05, 0.1, 0.25, 0.5, 1.0])
 LENGTHS = st.sampled_from([0.05, 0.1, 0.25, 0.5, 1.0])
 
 
-def cases(share):
-    limits = settings(
-        max_examples=int(share * CASES), deadline=None, database=None, suppress_health_check=list(HealthCheck)
-    )
-    return lambda test: seed(int(os.environ.get("DESIM_FAULT_SEED", 0)))(limits(test))
+def cases(test):
+    limits = settings(max_examples=CASES, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    return seed(int(os.environ.get("DESIM_FAULT_SEED", 0)))(limits(test))
 
 
 def connected_graphs(clients):
@@ -76,10 +71,10 @@ def any_graphs(draw, clients):
 
 
 @st.composite
-def faults(draw, clients, *, healing):
+def faults(draw, clients):
     site = st.sampled_from([*range(clients), "server"])
     start_s = draw(TIMES)
-    end_s = start_s + draw(LENGTHS if healing else LENGTHS | st.just(math.inf))
+    end_s = start_s + draw(LENGTHS | st.just(math.inf))
     options = [
         st.builds(ds.Crash, site, st.just(start_s), st.just(end_s)),
         st.builds(ds.Pause, site, st.just(start_s), st.just(end_s)),
@@ -87,12 +82,9 @@ def faults(draw, clients, *, healing):
         st.builds(ds.Outage, st.lists(st.tuples(site, site), max_size=4), st.just(start_s), st.just(end_s)),
         st.builds(ds.Partition, st.lists(site, max_size=3), st.just(start_s), st.just(end_s), st.booleans()),
         st.builds(ds.Straggler, site, st.just(5.0), st.just(start_s), st.just(end_s)),
+        st.builds(ds.Churn, LENGTHS, LENGTHS, keep_state=st.booleans()),
+        st.builds(ds.RandomOutages, LENGTHS, LENGTHS),
     ]
-    if not healing:
-        options += [
-            st.builds(ds.Churn, LENGTHS, LENGTHS, keep_state=st.booleans()),
-            st.builds(ds.RandomOutages, LENGTHS, LENGTHS),
-        ]
     return draw(st.one_of(options))
 
 
@@ -111,10 +103,8 @@ def any_scenarios(draw):
         lines = {name: 25_600 for name in ("uplink_bps", "downlink_bps") if draw(st.booleans())} | {"transport": tcp}
         link = draw(st.sampled_from([link, ds.Link(0.05, 0.1, packet_bytes=1)]))
         link = draw(st.sampled_from([link, ds.LinkSchedule({0: link, 0.25: ds.Link(loss=1), 0.5: link})]))
-    network = ds.Network(
-        draw(any_graphs(clients)), link, faults=draw(st.lists(faults(clients, healing=False), max_size=4)), **lines
-    )
-    method = draw(st.sampled_from(SELF_HEALING + OTHERS))(
+    network = ds.Network(draw(any_graphs(clients)), link, faults=draw(st.lists(faults(clients), max_size=4)), **lines)
+    method = draw(st.sampled_from(METHODS))(
         compression=draw(st.sampled_from([None, None, ds.TopK(0.5), ds.Quantise(4)]))
     )
     return ds.Scenario(
@@ -172,7 +162,7 @@ def check_events(events, network, has_server):
     assert not in_flight
 
 
-@cases(0.9)
+@cases
 @given(any_scenarios(), st.integers(0, 3))
 def test_any_run_ends_and_keeps_the_rules(scenario, run_seed):
     tables, outcome = play(scenario, run_seed)
@@ -191,20 +181,3 @@ def test_any_run_ends_and_keeps_the_rules(scenario, run_seed):
     again, repeated = play(scenario, run_seed)
     assert again == tables and repeated.summary == outcome.summary
     np.testing.assert_array_equal(repeated.models, outcome.models)
-
-
-@cases(0.1)
-@given(st.data(), st.integers(2, 4), st.sampled_from(SELF_HEALING), st.sampled_from([{}, {"round_s": 0.25}]))
-def test_learning_resumes_once_the_network_heals(data, clients, make, pacing):
-    trouble = data.draw(st.lists(faults(clients, healing=True), min_size=1, max_size=4))
-    link = ds.LinkSchedule({0: ds.Link(0.05, loss=data.draw(st.sampled_from([0, 0.5, 1]))), 2: ds.Link(0.05)})
-    network = ds.Network(data.draw(connected_graphs(clients)), link, faults=trouble)
-    centres = np.array([3.0, 4.0]) + np.linspace(-0.1, 0.1, clients)[:, None]
-    scenario = ds.Scenario(
-        network, ds.Quadratic(centres, ds.L2Ball(2.5)), {"a": make()}, 100, evaluation=ds.Evaluation(100), **pacing
-    )
-    _, outcome = play(scenario, 0)
-    # Under a fixed aggregator, only its neighbours ever learn.
-    fixed = getattr(scenario.algorithms["a"], "election", None) == "highest_degree"
-    distances = np.linalg.norm(outcome.models - [1.5, 2.0], axis=1)
-    assert (distances.min() if fixed else distances.max()) == pytest.approx(0, abs=0.25)

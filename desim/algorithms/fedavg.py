@@ -1,13 +1,22 @@
 """Federated averaging (McMahan et al., 2017)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import Unpack
+
+import numpy as np
 
 from desim import checks
 from desim.algorithms.leaders import LocalTraining, collect, follow, mean_by_records
 from desim.algorithms.unused import warn_of_unused
 from desim.client.algorithm import Algorithm, Options, Program, Step
 from desim.client.client import Client
+
+
+@lru_cache(maxsize=8)
+def _drawn(seed: int, clients: int, size: int) -> dict[int, None]:
+    """A sample in ascending order. Every client looks itself up in it, so it is drawn once."""
+    return dict.fromkeys(sorted(np.random.default_rng(seed).choice(clients, size, replace=False).tolist()))
 
 
 class FedAvg(Algorithm):
@@ -46,16 +55,24 @@ class FedAvg(Algorithm):
             )
 
     def run(self, client: Client) -> Program:
-        x, server = client.initial_model, client.clients
-        invited = client.round == 1 and self._in_first_sample(client, client.id)
-        patience_s = 2 * self._deadline_s(client)
+        x, server, deadline_s = client.initial_model, client.clients, self._deadline_s(client)
+        invited = client.round == 1 and client.id in self._sample(client, 1)  # All know the first model.
         for t in client.rounds():
             if invited:
                 trained = yield self.training(client, x, self.step(t))
                 client.send(server, x=trained, records=client.records)
-            merged = yield from follow(client, patience_s)
+            if t == client.last_round:
+                travel_s = 2 * client.patience_s
+            else:  # A model that takes longer than the next deadline is of no use.
+                travel_s = deadline_s if client.id in self._sample(client, t + 1) else 0
+            merged = yield from follow(client, 2 * deadline_s, travel_s)
             invited = merged is not None
-            x = merged if invited else x
+            if invited:
+                x = merged
+            elif client.latest_round > client.last_round > t + 1:  # The server has gone for good.
+                return client.report(x)
+            else:
+                client.skip_to(client.latest_round - 1)
             client.report(x)
 
     def serve(self, server: Client) -> Program:
@@ -64,23 +81,16 @@ class FedAvg(Algorithm):
             uploads = yield from collect(server, self._sample(server, t), self._deadline_s(server))
             if uploads:
                 x = server.constraint.project(mean_by_records(uploads))
-            server.send(self._sample(server, t + 1) if t < server.last_round else range(server.clients), x=x)
+            server.skip_to(server.latest_round - 1)  # The clients gave up these rounds while it was paused.
+            is_last = server.round == server.last_round
+            server.send(range(server.clients) if is_last else self._sample(server, server.round + 1), x=x)
             server.report(x)
 
-    def _sample(self, node: Client, t: int) -> Sequence[int]:
+    def _sample(self, node: Client, t: int) -> Collection[int]:
         if self.fraction == 1:
             return range(node.clients)
-        if t == 1:
-            return [client for client in range(node.clients) if self._in_first_sample(node, client)]
-        return sorted(node.shared_rng(t).choice(node.clients, self._sample_size(node), replace=False).tolist())
-
-    def _in_first_sample(self, node: Client, client: int) -> bool:
-        """All know the first model, so nobody is sent it. A run of numbers from a random start is quick to check."""
-        start = 0 if self.fraction == 1 else int(node.shared_rng(1).integers(node.clients))
-        return (client - start) % node.clients < self._sample_size(node)
-
-    def _sample_size(self, node: Client) -> int:
-        return max(1, round(self.fraction * node.clients))
+        size = max(1, round(self.fraction * node.clients))
+        return _drawn(int(node.shared_rng(t).integers(2**63)), node.clients, size)
 
     def _deadline_s(self, node: Client) -> float:
         """Time for the model to go down, be trained, and come back up."""

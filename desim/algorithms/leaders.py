@@ -89,6 +89,8 @@ def collect(
     client: Client, senders: Collection[int], patience_s: float, *, enough: float = math.inf, grace_s: float = 0.0
 ) -> Program:
     """This round's uploads, in sender order: all, or those within `patience_s`, or within `grace_s` of `enough`."""
+    if client.latest_round < client.round:  # It has restarted ahead of the others, and waits for them.
+        yield client.receive(0, where=lambda message: False, until_next_round=True)
     yield client.sleep(0)  # On a timetable, patience starts with the slot.
     uploads: dict[int, Message] = {}
     deadline_s = client.time_s + patience_s
@@ -96,19 +98,38 @@ def collect(
         if len(uploads) >= enough:
             deadline_s, enough = min(deadline_s, client.time_s + grace_s), math.inf
         remaining_s = max(0.0, deadline_s - client.time_s)
-        message = yield client.receive(remaining_s, where=lambda m: "records" in m and m.round == client.round)
+        message = yield client.receive(
+            remaining_s, where=lambda m: "records" in m and m.round == client.round, until_next_round=True
+        )
         if message is None:
             break
         uploads[message.src] = message
     return [uploads[src] for src in sorted(uploads)]
 
 
-def follow(client: Client, patience_s: float) -> Program:
+def await_result(client: Client, where: Callable[[Message], bool], silence_s: float, travel_s: float) -> Program:
+    """The leader's message that ends this round, or None.
+
+    Once the round is over, the message has `travel_s` to arrive. A leader that has not ended it after `silence_s` is
+    given up, which ends it for everyone. So that must be longer than any leader that is well could take.
+    """
+    message = yield client.receive(silence_s, where=where, until_next_round=True)
+    if message is None and travel_s and client.latest_round > client.round:
+        message = yield client.receive(travel_s, where=where)
+    return message
+
+
+def follow(client: Client, silence_s: float, travel_s: float) -> Program:
     """The newest model that a leader sent in this round or a later one, which the client then joins; or None."""
-    newest = None
-    while message := (yield client.receive(patience_s, where=lambda m: "records" not in m and m.round >= client.round)):
-        newest, patience_s = message["x"], 0
+
+    def is_result(message: Message) -> bool:
+        return "records" not in message and message.round >= client.round
+
+    newest, message = None, (yield from await_result(client, is_result, silence_s, travel_s))
+    while message:
+        newest = message["x"]
         client.skip_to(message.round)
+        message = yield client.receive(0, where=is_result)
     return newest
 
 

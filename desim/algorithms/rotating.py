@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Unpack
 
-from desim.algorithms.leaders import LocalTraining, PeerLed, collect, mean_by_records, relay_time_s
+from desim.algorithms.leaders import LocalTraining, PeerLed, await_result, collect, mean_by_records, relay_time_s
 from desim.algorithms.unused import warn_of_unused
 from desim.arrays import Array
 from desim.client.algorithm import Options, Program, Step
 from desim.client.client import Client
 from desim.client.elections import Rule
+from desim.client.message import Message
 
 _HAND_OVER_RETRIES = 2  # At least, since the hand-over may hold the only up-to-date model.
 
@@ -18,10 +19,16 @@ class _Model:
 
     def __init__(self, x: Array) -> None:
         self.x, self.round = x, 0
+        self.own_round: int | None = None  # The last one in which this client was the aggregator.
 
     def update(self, x: Array, round: int) -> None:
         if round >= self.round:
             self.x, self.round = x, round
+
+
+def _made_in(message: Message) -> int:
+    """The round of the model in an invitation, a repeated hand-over, or a result."""
+    return int(message.values.get("made_in", message.values.get("merged_in", message.round)))
 
 
 class RotatingDPFedAvg(PeerLed):
@@ -31,7 +38,7 @@ class RotatingDPFedAvg(PeerLed):
     or a function of the client) clip each "example", the model's "difference" or the "model", and add Gaussian noise.
     `epsilon` allows for training in every round. `election` is "rotating_degree", "highest_degree", "round_robin",
     "random" or a function of a Ballot. `copies` and `retries` go to `Client.relay`. The hand-over is always
-    acknowledged and retried.
+    acknowledged and retried, and repeated if the aggregator that got it fails.
     """
 
     def __init__(
@@ -64,18 +71,23 @@ class RotatingDPFedAvg(PeerLed):
         self._hand_over_retries = max(retries, _HAND_OVER_RETRIES)
 
     def run(self, client: Client) -> Program:
-        model = _Model(client.initial_model)
+        model = client.storage.setdefault("model", _Model(client.initial_model))
         for t in client.rounds():
+            if client.latest_round < t:  # It has restarted ahead of the others.
+                yield from self._provide(client, model, 0)
             aggregator, hops, hops_back = client.elect(self._rule)
             hand_over_s = relay_time_s(client, hops + 1, self._hand_over_retries)
             deadline_s = client.training_time_s(epochs=self.training.epochs) + relay_time_s(
                 client, 1 + hops_back, self.retries
             )
+            if model.own_round == client.completed_round < t - 1 and t == client.latest_round:
+                self._hand_over(client, aggregator, model)  # The aggregator that got it first has failed.
             if aggregator == client.id:
-                yield from self._await_merged(client, model, t - 1, hand_over_s)
-                yield from self._aggregate(client, model, deadline_s)
+                yield from self._await_merged(client, model, client.completed_round, hand_over_s, 0)
+                if client.latest_round <= t:  # Otherwise the others have given this aggregator up.
+                    yield from self._aggregate(client, model, deadline_s)
             elif (yield from self._provide(client, model, 2 * (hand_over_s + deadline_s))):
-                yield from self._await_merged(client, model, t, 2 * deadline_s)
+                yield from self._await_merged(client, model, t, 2 * deadline_s, relay_time_s(client, 1, self.retries))
             client.skip_to(client.latest_round - 1)
             client.report(model.x)
 
@@ -88,10 +100,15 @@ class RotatingDPFedAvg(PeerLed):
         else:
             merged = yield self.training(client, model.x, self.step(t))
         model.update(client.constraint.project(merged), t)
+        model.own_round = t
         successor = client.elect(self._rule, t + 1).leader if t < client.last_round else client.id
-        if successor != client.id:
-            client.relay(successor, copies=self.copies, retries=self._hand_over_retries, x=model.x)
+        self._hand_over(client, successor, model)
         self._relay(client, [provider for provider in providers if provider != successor], x=model.x)
+
+    def _hand_over(self, client: Client, successor: int, model: _Model) -> None:
+        if successor != client.id:
+            made = {} if model.round == client.round else {"merged_in": model.round}
+            client.relay(successor, copies=self.copies, retries=self._hand_over_retries, x=model.x, **made)
 
     def _provide(self, client: Client, model: _Model, patience_s: float) -> Program:
         """Train if invited, and say whether it was. The others idle until the paper's scheduler opens a round."""
@@ -99,17 +116,18 @@ class RotatingDPFedAvg(PeerLed):
         while message := (
             yield client.receive(patience_s, where=lambda m: m.round <= t and "records" not in m, until_next_round=True)
         ):
-            invitation = "made_in" in message
-            model.update(message["x"], message["made_in"] if invitation else message.round)
-            if invitation and message.round == t:  # If the hand-over failed, this client's model may be the newer.
+            model.update(message["x"], _made_in(message))
+            if (
+                "made_in" in message and message.round == t
+            ):  # If the hand-over failed, this client's model may be the newer.
                 trained = yield self.training(client, model.x, self.step(t))
                 self._relay(client, message.src, x=trained, records=client.records)
                 return True
         return False
 
-    def _await_merged(self, client: Client, model: _Model, t: int, patience_s: float) -> Program:
-        while model.round < t:
-            message = yield client.receive(patience_s, where=lambda m: m.round >= t and set(m.values) == {"x"})
-            if message is None:
-                return
-            model.update(message["x"], message.round)
+    def _await_merged(self, client: Client, model: _Model, t: int, silence_s: float, travel_s: float) -> Program:
+        def is_merged(message: Message) -> bool:
+            return "records" not in message and "made_in" not in message and _made_in(message) >= t
+
+        if model.round < t and (message := (yield from await_result(client, is_merged, silence_s, travel_s))):
+            model.update(message["x"], _made_in(message))

@@ -28,8 +28,14 @@ def _geometric_median(models: Sequence[Array], weights: Sequence[float]) -> Arra
 
 
 def _coordinate_median(models: Sequence[Array], weights: Sequence[float]) -> Array:
-    """Each model counts once."""
-    return np.median(models, axis=0)
+    """In each coordinate, the value with half of the weight on either side; between two such values, their mean."""
+    order = np.argsort(models, axis=0)
+    ranked, below = np.take_along_axis(np.array(models), order, 0), np.cumsum(np.array(weights)[order], axis=0)
+    low, high = (
+        np.take_along_axis(ranked, past.argmax(0)[None], 0)[0]
+        for past in (2 * below >= below[-1], 2 * below > below[-1])
+    )
+    return (low + high) / 2
 
 
 _MERGES: dict[str, Callable[[Sequence[Array], Sequence[float]], Array]] = {
@@ -64,9 +70,9 @@ class Swarm(PeerLed):
     ) -> None:
         super().__init__(step, election, copies, retries, **options)
         self.sync_batches = checks.count("sync_batches", sync_batches)
-        self.merge, self.by_records = checks.choice("merge", merge, _MERGES), by_records
-        if by_records and merge == "median":
-            raise SettingError("the coordinate median has no weights: leave by_records off")
+        self.merge = checks.choice("merge", merge, _MERGES)
+        checks.instance("by_records", by_records, int | np.bool_, "True or False")
+        self.by_records = by_records
         self.min_peers = checks.optional(checks.count, "min_peers", min_peers)
         self.grace_s = checks.optional(checks.non_negative, "grace_s", grace_s)
 
@@ -76,13 +82,18 @@ class Swarm(PeerLed):
         x = client.initial_model
         for t in client.rounds():
             x = client.constraint.project((yield client.train(x, self.step(t), batches=self.sync_batches)))
+            was_late = client.latest_round > t
+            client.skip_to(client.latest_round)
             leader, hops, _ = client.elect(self._rule)
-            deadline_s = client.training_time_s(batches=self.sync_batches) + relay_time_s(client, hops, self.retries)
+            # A peer may wait out the last round's result, which was lost, before it trains and uploads.
+            travel_s = relay_time_s(client, hops, self.retries)
+            deadline_s = client.training_time_s(batches=self.sync_batches) + 2 * travel_s
             if leader == client.id:
                 x = yield from self._lead(client, x, deadline_s)
             else:
-                self._relay(client, leader, x=x, records=client.records)
-                merged = yield from follow(client, 2 * deadline_s)
+                if not was_late:
+                    self._relay(client, leader, x=x, records=client.records)
+                merged = yield from follow(client, 2 * deadline_s, travel_s)
                 x = x if merged is None else merged
             client.report(x)
 

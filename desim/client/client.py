@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -117,8 +117,12 @@ class Client:
 
     def broadcast(self, **values: Any) -> None:
         """Send named arrays and numbers to every out-neighbour."""
-        self._turn.broadcasts += 1
-        self._host.send(self._host.neighbourhood.receivers, self._turn.seal(values))
+        turn, host = self._turn, self._host
+        turn.broadcasts += 1
+        if turn.may_have_skipped and self._facts.nodes == self.clients:
+            turn.hold(partial(host.send, host.neighbourhood.receivers, turn.seal(values)))
+        else:
+            host.send(host.neighbourhood.receivers, turn.seal(values))
 
     def send(self, dst: Site | Iterable[Site], /, **values: Any) -> None:
         """Send to one out-neighbour or to several, by number or by name, such as "server"."""
@@ -162,7 +166,7 @@ class Client:
         """Gives the oldest unread Message, waiting for one if need be, or None once `patience_s` has passed.
 
         `where` picks among messages; the others stay unread, unless their round is past. `until_next_round` also gives
-        None when any node has begun a later round, as a scheduler would announce.
+        None once a later round is open (see `latest_round`), and counts patience only from the opening of this one.
         """
         checks.non_negative("patience_s", patience_s, allow_inf=True)
         return self._turn.offer(Receive(patience_s, where, until_next_round))
@@ -232,8 +236,16 @@ class Client:
 
     @property
     def latest_round(self) -> int:
-        """The highest round that any node has begun, as a scheduler would announce; one past the last at the end."""
+        """The highest round that is open, as a scheduler would announce; one past the last at the end.
+
+        A round opens when a node moves on to it from an open one. Only a leader's restart or skip opens one too.
+        """
         return self._host.latest_round
+
+    @property
+    def completed_round(self) -> int:
+        """The latest round that its leader saw to the end, with no crash and before it was given up; or 0."""
+        return self._host.completed_round
 
     def skip_to(self, round: int) -> None:
         """Catch up: go straight to a later round. An earlier one changes nothing."""

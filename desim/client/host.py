@@ -48,6 +48,9 @@ class Host(Protocol):
     def latest_round(self) -> int: ...
 
     @property
+    def completed_round(self) -> int: ...
+
+    @property
     def neighbourhood(self) -> Neighbourhood: ...
 
     @property

@@ -1,5 +1,6 @@
 """What a client has done in its present round. This labels its messages, and catches code that breaks the rules."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from desim.client.message import EXCHANGES_PER_ROUND, Message, freeze
@@ -17,11 +18,16 @@ _Request = TypeVar("_Request", bound=Request)
 
 
 class Turn:
-    """A client and its engine share one. The engine calls `begin` for each round, and `accept` for each yield."""
+    """A client and its engine share one. The engine calls `begin` for each round, and `accept` for each yield.
+
+    A message belongs to the exchange of the next gather. But a node whose first message of a round comes after a gather
+    may be answering that one, as a server's clients do. It is taken to have skipped a message instead if it sent first
+    in an earlier round with more gathers, or if it is among peers, broadcasts, and gathers at once.
+    """
 
     __slots__ = (  # noqa: RUF023
         "_node", "_max_actions", "_has_request", "counts_rounds", "out_of_rounds", "_round", "last_sent", "actions",
-        "broadcasts", "_sending_exchange", "_gathers",
+        "broadcasts", "_gathers", "_answers", "_usual_gathers", "_held",
     )  # fmt: skip
 
     def __init__(self, node: int, clients: int) -> None:
@@ -29,26 +35,36 @@ class Turn:
         self._has_request = False
         self.counts_rounds = False  # Whether the algorithm iterates over rounds, rather than ending each by a report.
         self.out_of_rounds = False  # Whether a report has ended the last round.
+        self._usual_gathers = 0  # The most in any round that it began by sending.
+        self._held: Callable[[], None] | None = None  # Sends a broadcast whose exchange is not known yet.
         self.begin(1)
 
     def begin(self, round: int) -> None:
-        self._round = round
+        self._release()
+        self._round, self._answers = round, False
         self.last_sent: Message | None = None
-        self.actions = self.broadcasts = self._sending_exchange = self._gathers = 0
+        self.actions = self.broadcasts = self._gathers = 0
 
     def count_action(self) -> None:
         self.actions += 1
         if self.actions > self._max_actions:
             raise AlgorithmError(f"it loops without ending its round: over {self._max_actions:,} requests and sends")
 
-    def check_yielded(self) -> None:
+    def end(self) -> None:
+        """The algorithm has returned."""
+        self._check_yielded()
+        self._release()
+
+    def _check_yielded(self) -> None:
         if self._has_request:
             raise AlgorithmError("an earlier call that takes time, such as client.sleep(), has no `yield` before it")
 
     def offer(self, request: _Request) -> _Request:
         """Note a request that the algorithm must now yield."""
         if self._has_request:
-            self.check_yielded()
+            self._check_yielded()
+        if self._held is not None:
+            self._release()
         self._has_request = True
         return request
 
@@ -58,11 +74,23 @@ class Turn:
         self._has_request = False
         self.count_action()
 
+    @property
+    def may_have_skipped(self) -> bool:
+        """Whether a message now could be an answer to the last gather, or else be for the next one."""
+        return self.last_sent is None and self._gathers > 0 and self._gathers >= self._usual_gathers
+
     def seal(self, values: dict[str, Any]) -> Message:
         self.count_action()
-        stamp = self._round * EXCHANGES_PER_ROUND + self._sending_exchange
+        if self._gathers:
+            self._release()
+            self._answers |= self.may_have_skipped
+        stamp = self._round * EXCHANGES_PER_ROUND + self._gathers - self._answers
         self.last_sent = Message(self._node, self._round, stamp, values, freeze(values))
         return self.last_sent
+
+    def hold(self, send: Callable[[], None]) -> None:
+        """Put off sending the last message until the algorithm's next step, within the same instant."""
+        self._held = send
 
     def close_exchange(self) -> int:
         """For a gather: the stamp of the messages that it waits for."""
@@ -70,5 +98,14 @@ class Turn:
             raise AlgorithmError("a gather takes one message a neighbour: send all values in one broadcast(x=…, y=…)")
         stamp = self._round * EXCHANGES_PER_ROUND + self._gathers
         self.broadcasts, self._gathers = 0, self._gathers + 1
-        self._sending_exchange += self.last_sent is not None
+        if self.last_sent is not None:
+            if self._held is not None:
+                self.last_sent.stamp, self._answers = stamp, False
+            if self._gathers > self._usual_gathers and not self._answers:
+                self._usual_gathers = self._gathers
         return stamp
+
+    def _release(self) -> None:
+        if self._held is not None:
+            send, self._held = self._held, None
+            send()

@@ -35,6 +35,7 @@ class Elections:
                 raise AlgorithmError(f"the election rule must return a client's number, not {leader!r}")
             leader = int(leader)
             self._last_led[leader] = round
+            rounds.appoint(leader, round)
             self._decided[round] = Election(leader, routes.longest(graph, leader), routes.longest_back(graph, leader))
             self._log.add(now, "election", round, leader)
         return self._decided[round]

@@ -50,7 +50,6 @@ class Faults:
             case CutEach(spells_of):
                 self._links.first_used.subscribe(lambda src, dst: self._plan(Cut(src, dst, spells_of(src, dst))))
             case Split():
-                self._links.add_split(effect)
                 self._play([effect.spell], partial(self._switch_partition, effect))
 
     def _play(self, spells: Iterable[Spell], switch: Switch) -> None:
@@ -67,6 +66,8 @@ class Faults:
             plan_next()
 
         def plan_next() -> None:
+            if self._outlived():
+                return
             start_s, end_s = next((spell for spell in remaining if spell[1] > self._clock.now), (math.inf, math.inf))
             if start_s < self._clock.now:
                 begin(end_s)
@@ -79,8 +80,15 @@ class Faults:
         if due is not None:
             _, src, dst, works = due
             self._switch_link(src, dst, not works) if src != dst else self._links_changed()
-        if (change := next(changes, None)) is not None:
+        if not self._outlived() and (change := next(changes, None)) is not None:
             self._clock.call_at(max(change[0], self._clock.now), FAULT, partial(self._follow, changes), change)
+
+    def _outlived(self) -> bool:
+        """Endless faults stop once the last node has been done for as long as it ran.
+
+        A heavy tail can keep one message in flight for years, and playing them until it is in would never end.
+        """
+        return not self._liveness.unfinished and self._clock.now > 2 * self._liveness.last_finish_s
 
     def _switch_link(self, src: int, dst: int, cut: bool, end_s: float = math.inf) -> None:
         if self._links.switch(src, dst, cut):
@@ -88,6 +96,7 @@ class Faults:
         self._links_changed()
 
     def _switch_partition(self, split: Split, begins: bool, end_s: float) -> None:
+        self._links.switch_split(split, begins)
         for node in split.side:
             self._record("partition" if begins else "heal", node, reason="outgoing" if split.one_way else "both")
         if begins:

@@ -1,10 +1,23 @@
 """Which links work. Nothing else keeps this."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
+import numpy as np
+
+from desim.arrays import Array
 from desim.engine.clock import Clock
 from desim.engine.news import News
 from desim.network.effects import Split
+
+
+class _Side(NamedTuple):
+    nodes: frozenset[int]
+    one_way: bool
+    end_s: float
+
+    def severs(self, src: int, dst: int) -> bool:
+        return (src in self.nodes) != (dst in self.nodes) and (src in self.nodes or not self.one_way)
 
 
 class Links:
@@ -18,7 +31,10 @@ class Links:
         self.split: News[[]] = News()  # A partition has begun.
         self.first_used: News[[int, int]] = News()
         self._used: set[tuple[int, int]] = set()
-        self._splits: list[tuple[Split, set[int]]] = []
+        # Partitions go by each node on their side, so that a message meets only those that could concern it.
+        self._splits: dict[int, list[_Side]] = {}
+        self._healed: defaultdict[int, list[_Side]] = defaultdict(list)  # In order of healing.
+        self._exceptions: set[tuple[int, int]] = set()  # The links whose state is not the default.
         self._cuts: Counter[tuple[int, int]] = Counter()
         self._up_since_s: dict[tuple[int, int], float] = {}
 
@@ -27,14 +43,24 @@ class Links:
             self._used.add((src, dst))
             self.first_used.tell(src, dst)
 
-    def add_split(self, split: Split) -> None:
-        self._splits.append((split, set(split.side)))
+    def switch_split(self, split: Split, begins: bool) -> None:
+        side = _Side(frozenset(split.side), split.one_way, split.spell[1])
+        for node in side.nodes:
+            if begins:
+                self._splits.setdefault(node, []).append(side)
+            else:
+                sides = self._splits[node]
+                self._healed[node].append(sides.pop(sides.index(side)))
+                if not sides:
+                    del self._splits[node]
 
     def switch(self, src: int, dst: int, cut: bool) -> bool:
         """Add a cause for the link to be down, or take one away. Returns whether that changed its state."""
         was_cut = self._is_cut(src, dst)
         self._cuts[src, dst] += 1 if cut else -1
         changed = self._is_cut(src, dst) != was_cut
+        if changed:
+            self._exceptions ^= {(src, dst)}
         if changed and not cut:
             self._up_since_s[src, dst] = self._clock.now
         elif changed:
@@ -48,10 +74,22 @@ class Links:
         """Whether the link has been down at any moment from `since_s` until now."""
         if self._is_cut(src, dst) or self._up_since_s.get((src, dst), 0.0) > since_s:
             return True
-        return any(
-            split.spell[0] <= self._clock.now
-            and since_s < split.spell[1]
-            and (src in side) != (dst in side)
-            and (src in side or not split.one_way)
-            for split, side in self._splits
-        )
+        for node in (src, dst):
+            if node in self._splits and any(side.severs(src, dst) for side in self._splits[node]):
+                return True
+            for side in reversed(self._healed.get(node, ())):
+                if side.end_s <= since_s:
+                    break
+                if side.severs(src, dst):
+                    return True
+        return False
+
+    def working(self, src: Array, dst: Array, nodes: int) -> Array:
+        """Which of these links, among so many `nodes`, work now."""
+        exceptions = np.array(list(self._exceptions), dtype=np.int64).reshape(-1, 2)
+        working = np.isin(src * (nodes + 1) + dst, exceptions @ [nodes + 1, 1]) == self.cut_by_default
+        if self._splits:
+            concerned = np.flatnonzero(working & (np.isin(src, list(self._splits)) | np.isin(dst, list(self._splits))))
+            links = zip(src[concerned].tolist(), dst[concerned].tolist(), strict=True)
+            working[concerned] = [not self.failed(*link, self._clock.now) for link in links]
+        return working

@@ -46,6 +46,10 @@ class Node:
         return self._rounds.latest
 
     @property
+    def completed_round(self) -> int:
+        return self._rounds.last_completed
+
+    @property
     def neighbourhood(self) -> Neighbourhood:
         return self._rounds.neighbourhood[self.id]
 
@@ -58,16 +62,16 @@ class Node:
     def model(self) -> Array:
         return self._reports.models[self.id]
 
-    def begin_round(self, round: int) -> None:
+    def begin_round(self, round: int, *, moving_on: bool = False) -> None:
         self._reports.commit(self.id)
         self.turn.begin(round)
-        self._rounds.begin(self.id, round)
+        self._rounds.begin(self.id, round, moving_on=moving_on)
 
     def next_round(self) -> bool:
         following = self._rounds.following(self.id)
         if following > self._rounds.last:
             return False
-        self.begin_round(following)
+        self.begin_round(following, moving_on=True)
         return True
 
     def report(self, model: Array) -> None:

@@ -61,7 +61,7 @@ class Process:
                 try:
                     request = program.send(answer)
                 except StopIteration:
-                    turn.check_yielded()
+                    turn.end()
                     break
                 finally:
                     watchdog.running = False

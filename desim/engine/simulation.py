@@ -72,7 +72,8 @@ class _Simulation:
         self._ledger = ledger = Ledger(algorithm.delta, algorithm.adjacency, setup.rounds, objective.breaches)
         self._watchdog = watchdog = Watchdog(algorithm.cpu_limit_s)
         liveness = Liveness(clock, setup.nodes)
-        rounds = Rounds(clock, liveness, setup.graphs, setup.rounds, setup.round_s)
+        server = network.clients if setup.has_server else None
+        rounds = Rounds(clock, liveness, setup.graphs, setup.rounds, setup.round_s, server)
         links = Links(clock, cut_by_default=setup.graphs.slot_s is not None)
         self._ending = ending = Ending(clock, liveness)
         self._path = path = Path(setup, clock, log, liveness, rounds, links, probe)

@@ -40,6 +40,7 @@ class Supervisor:
         self._rounds, self._ending, self._path = rounds, ending, path
         self._driver = Driver(clock, liveness, rounds, watchdog, players, self._finish, self._fail)
         self._processes: list[Process] = []
+        self._someone_finished = False
         liveness.wiped.subscribe(lambda node: self._processes[node].kill())
         liveness.came_back.subscribe(lambda node: self._processes[node].run())
         path.settled.subscribe(self.end_if_done)
@@ -55,7 +56,7 @@ class Supervisor:
         liveness = self._liveness
         if liveness.running:
             return
-        if self._rounds.latest > self._rounds.last and liveness.unfinished:
+        if self._someone_finished and liveness.unfinished:
             for node in range(len(self._processes)):
                 liveness.retire(node)
         if not liveness.unfinished and not self._path.busy:
@@ -73,12 +74,13 @@ class Supervisor:
 
     def _finish(self, node: int) -> None:
         self._log.add(self._clock.now, "finish", self._rounds.of[node], node)
+        self._someone_finished = True
+        self._rounds.finish(node)
         self._liveness.retire(node)
-        self._rounds.open(self._rounds.last + 1)
         self.end_if_done()
 
     def _fail(self, node: int, error: Exception) -> None:
-        if isinstance(error, Diverged | OverflowError):
+        if isinstance(error, Diverged):
             return self._ending.stop("divergence")
         if isinstance(error, OSError) and not blame.raised_by_user(error):
             return self._ending.fail(error)  # The disk's fault, met while the algorithm's call wrote the trace.

@@ -19,13 +19,27 @@ def method(request):
     return request.param(epsilon=1e4) if request.param is ds.PrivateDSGD else request.param()
 
 
+POINTS = np.array([2.0, -1.0, 0.0]) + centres(6)
+
+
+def solved(method, link):
+    """The run, and its worst client's distance to the optimum as a share of that of clients who learn alone."""
+    best = ds.L2Ball(1.5).project
+    run = simulate(method, ds.exponential(6), link, problem=ds.Quadratic(POINTS, ds.L2Ball(1.5)), rounds=200)
+    alone, optimum = np.array([best(point) for point in POINTS]), best(POINTS.mean(axis=0))
+    return run, np.linalg.norm(run.models["a"] - optimum, axis=1).max() / np.linalg.norm(alone - optimum, axis=1).max()
+
+
 def test_it_solves_a_small_problem_on_perfect_links(method):
-    points = np.array([2.0, -1.0, 0.0]) + 0.2 * centres(6)
-    optimum = points.mean(axis=0) * 1.5 / np.linalg.norm(points.mean(axis=0))
-    run = simulate(method, ds.exponential(6), problem=ds.Quadratic(points, ds.L2Ball(1.5)), rounds=200)
-    assert np.linalg.norm(run.models["a"] - optimum, axis=1).max() < 0.1
+    run, error = solved(method, ds.Link())
+    assert error < 0.25
     assert run.metrics.violation.max() < 1e-9
     assert run.summary[["status", "rounds", "dropped", "late"]].values.tolist() == [["complete", 200, 0, 0]]
+
+
+@pytest.mark.filterwarnings("ignore::desim.errors.DesimWarning")
+def test_it_cannot_solve_that_problem_without_its_messages(method):
+    assert solved(method, ds.Link(loss=1))[1] > 0.8
 
 
 @pytest.mark.filterwarnings("ignore::desim.errors.DesimWarning")

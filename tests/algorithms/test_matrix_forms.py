@@ -147,6 +147,15 @@ def test_fedavg_trains_only_its_sample():
     assert rows(run, "compute").client.nunique() == 8 and np.ptp(run.models["a"], axis=0).max() == 0
 
 
+def test_swarms_median_weighs_by_records_as_if_each_record_had_a_vote():
+    problem = ds.Logistic(ds.digits([3, 8]), ds.Dirichlet(0.5), batch_size=None)
+    alone = simulate(ds.Swarm(), nx.empty_graph(5), problem=problem, rounds=1)
+    run = simulate(ds.Swarm(merge="median", by_records=True), problem=problem, rounds=1)
+    votes = np.repeat(alone.models["a"], run.clients.records, axis=0)
+    np.testing.assert_allclose(run.models["a"][0], np.median(votes, axis=0))
+    assert not np.allclose(run.models["a"][0], np.median(alone.models["a"], axis=0))
+
+
 def test_swarm_merges():
     from scipy.optimize import minimize
 

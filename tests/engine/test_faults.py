@@ -1,3 +1,4 @@
+import networkx as nx
 import numpy as np
 import pytest
 from support import algorithm, centres, journeys, rows, simulate
@@ -141,3 +142,42 @@ def test_retries_with_endless_patience_are_named_as_a_stall():
     lossy = network(ds.RandomOutages(10, 1), link=ds.Link(loss=0.5))
     with pytest.raises(ds.DesimError, match="waits forever"):
         simulate(ds.Swarm(copies=1, retries=1), network=lossy, patience_s=np.inf)
+
+
+@pytest.mark.parametrize("fault", [ds.Churn(1, 1), ds.RandomOutages(1, 1)])
+def test_endless_faults_do_not_play_on_until_a_heavy_tail_has_arrived(fault):
+    run = simulate(ds.DGD(), network=network(fault, link=ds.Link(ds.Pareto(0.01, 0.3))), rounds=20, patience_s=0.5)
+    assert journeys(run.events).time_s_end.max() > 1e5
+    assert run.events[run.events.kind.isin(["crash", "link_down"])].time_s.max() < 2 * run.summary.time_s[0] + 20
+
+
+def test_routes_through_a_large_failing_graph_are_shortest_and_work():
+    graph = nx.random_regular_graph(4, 100, seed=0)
+    faults = [ds.RandomOutages(2, 0.5), ds.Churn(5, 0.5), ds.Partition(range(10), 0.5, 0.8)]
+
+    def body(client):
+        client.broadcast()  # A link's outages are played from its first use.
+        for _ in client.rounds():
+            yield client.sleep(client.rng.random())
+            client.relay([0] if client.id else range(1, 100))
+
+    run = simulate(algorithm(body), network=network(*faults, topology=graph, link=ds.Link()), rounds=2)
+    relayed = journeys(run.events).dropna(subset="relay")
+    assert (relayed.kind_end == "deliver").all()
+    hops, links, down = relayed.groupby("relay").size().to_dict(), graph.to_directed(), set()
+
+    def distance(row):
+        def works(src, dst):
+            return not (0.5 <= row.time_s < 0.8 and (src < 10) != (dst < 10))
+
+        view = nx.subgraph_view(links, filter_node=lambda node: node not in down, filter_edge=works)
+        return nx.single_source_shortest_path_length(view, row.origin).get(row.target)
+
+    for row in run.events.itertuples():
+        if row.kind in ("link_down", "link_up"):
+            (links.remove_edge if row.kind == "link_down" else links.add_edge)(row.src, row.dst)
+        elif row.kind in ("crash", "recover"):
+            down ^= {row.client}
+        elif row.kind == "unroutable" or (row.kind == "send" and row.src == row.origin):
+            assert distance(row) == hops.get(row.relay)
+    assert len(hops) > 200

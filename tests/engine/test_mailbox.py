@@ -135,3 +135,44 @@ def test_a_client_knows_who_can_send_to_it_and_whom_it_can_reach():
 
     simulate(algorithm(body), graph, rounds=1)
     assert seen == {node: (tuple(sorted(graph.pred[node])), tuple(sorted(graph.succ[node]))) for node in graph}
+
+
+@pytest.mark.parametrize("compression", [None, ds.TopK(1.0)])
+@pytest.mark.parametrize(("silent_round", "computes"), [(1, False), (2, False), (2, True)])
+def test_a_skipped_broadcast_leaves_the_next_exchange_its_own_label(silent_round, computes, compression):
+    heard = []
+
+    def body(client):
+        for t in client.rounds():
+            if (client.id, t) != (0, silent_round):
+                client.broadcast(first=np.ones(2))
+            first = yield client.gather(1, missing="skip")
+            client.broadcast(second=np.ones(2))
+            if computes:
+                yield client.gradient(client.initial_model)
+            second = yield client.gather(5, missing="skip")
+            if client.id == 1:
+                heard.append(
+                    [[name for m in inbox.messages.values() for name in m.values] for inbox in (first, second)]
+                )
+
+    simulate(algorithm(body, compression=compression), ds.ring(2), ds.Link(0.01), rounds=3)
+    assert heard == [[[] if t == silent_round else ["first"], ["second"]] for t in (1, 2, 3)]
+
+
+def test_a_broadcast_after_a_rounds_only_gather_answers_it():
+    heard = []
+
+    def body(client):
+        for t in client.rounds():
+            asks = client.id == t % 2
+            if asks:
+                client.broadcast(question=t)
+            inbox = yield client.gather(missing="skip")
+            if asks:
+                heard.append(inbox.messages[1 - client.id]["answer"])
+            else:
+                client.broadcast(answer=-inbox.messages[1 - client.id]["question"])
+
+    simulate(algorithm(body), ds.ring(2), ds.Link(0.01), rounds=4)
+    assert heard == [-1, -2, -3, -4]

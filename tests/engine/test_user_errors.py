@@ -12,6 +12,10 @@ def raises(client):
     return 1 / 0  # here
 
 
+def overflows(client):
+    yield client.sleep(10.0 ** (400 + client.id))  # here
+
+
 def yields_a_number(client):
     yield 5  # here
 
@@ -81,6 +85,7 @@ def broadcasts_twice(client):
     ("body", "cause"),
     [
         (raises, "ZeroDivisionError"),
+        (overflows, "OverflowError"),
         (yields_a_number, "it yielded int"),
         (forgets_to_yield, "`yield` missing"),
         (waits_forever, "waits forever"),

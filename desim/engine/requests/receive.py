@@ -1,5 +1,7 @@
 """Waiting for one message."""
 
+import math
+
 from desim.client.algorithm import Program
 from desim.client.requests import Receive
 from desim.engine.clock import Clock
@@ -19,20 +21,23 @@ class Receiver:
         rounds.opened.subscribe(self._wake_idle)
 
     def play(self, life: Life, request: Receive) -> Program:
-        node, clock, rounds, start_s = life.node, self._clock, self._rounds, self._clock.now
+        node, clock, rounds = life.node, self._clock, self._rounds
         mailbox, round = self._mailboxes.of[node], rounds.of[node]
-        deadline_s, waited = start_s + request.patience_s, False
+        start_s, deadline_s = clock.now, None
         while (message := mailbox.take(request.where, round)) is None:
             if request.until_next_round and rounds.latest > round:
                 break
-            if waited and clock.now >= deadline_s:
+            if deadline_s is not None and clock.now >= deadline_s:
                 if request.patience_s and not self._asynchronous:
                     self._log.add(clock.now, "timeout", round, node, value=clock.now - start_s)
                 break
-            mailbox.receiving, waited = request, True
+            # A node that is ahead of the scheduler would otherwise give up on a round before it has begun.
+            if deadline_s is None and not (request.until_next_round and rounds.latest < round):
+                deadline_s = clock.now + request.patience_s
+            mailbox.receiving = request
             if request.until_next_round:
                 self._idle[mailbox] = None
-            yield mailbox.wait(life.signal, deadline_s)
+            yield mailbox.wait(life.signal, math.inf if deadline_s is None else deadline_s)
             mailbox.receiving = None
             self._idle.pop(mailbox, None)
             yield from life.recovery()

@@ -1,74 +1,121 @@
 """Shortest routes. They are granted: they avoid the nodes and links that are down when a message sets out."""
 
-from functools import lru_cache
-from typing import NamedTuple
+import itertools
+from functools import cached_property, lru_cache
+from heapq import heappop, heappush
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from desim.arrays import Array
 from desim.engine.clock import Clock
 from desim.engine.links import Links
 from desim.engine.liveness import Liveness
 from desim.network.graph import RoundGraph
 
+_SMALL_GRAPH_LINKS = 256  # Searching all of such a graph again is as quick as a detour.
+_DETOUR_NODES = 64  # A detour that has looked at this many nodes beyond its length gives way to a whole search.
 
-class _Tree(NamedTuple):
-    """Shortest routes from or to one node."""
 
-    towards_root: list[int]  # Each node's next step; negative where there is none.
-    depth: int
+class _Tree:
+    """Shortest routes from or to one node, over the given links."""
 
-    def path(self, node: int, root: int) -> list[int] | None:
+    def __init__(self, links: sparse.csr_array, root: int) -> None:
+        self.root = root
+        self._order, towards_root = breadth_first_order(links, root)
+        self._towards_root: list[int] = towards_root.tolist()  # Negative where there is no route.
+
+    def path(self, node: int) -> list[int] | None:
+        """From `node` to the root."""
         path = [node]
-        while path[-1] != root:
-            if self.towards_root[path[-1]] < 0:
+        while path[-1] != self.root:
+            if self._towards_root[path[-1]] < 0:
                 return None
-            path.append(self.towards_root[path[-1]])
+            path.append(self._towards_root[path[-1]])
         return path
+
+    @property
+    def depth(self) -> int:
+        return len(self.path(self._order[-1]) or ()) - 1
+
+    @cached_property
+    def hops(self) -> dict[int, int]:
+        """For each node that has a route."""
+        hops = {self.root: 0}
+        for node in self._order[1:].tolist():
+            hops[node] = hops[self._towards_root[node]] + 1
+        return hops
 
 
 class Routes:
+    """One search serves all messages from a node that fans out, or to one that collects, until something fails.
+
+    A large graph under random faults changes between any two messages. There each takes its fault-free route if that
+    works, or else a detour, so that its cost does not grow with the graph.
+    """
+
     def __init__(self, clock: Clock, liveness: Liveness, links: Links) -> None:
         self._clock, self._liveness, self._links = clock, liveness, links
         self._cached_tree = lru_cache(maxsize=64)(self._search)
+        self._searched: tuple[object, ...] = ()
 
     def find(self, graph: RoundGraph, origin: int, target: int, *, fan_out: bool = False) -> list[int] | None:
-        """One search serves all messages from a node that fans out, or to one that collects."""
-        if not fan_out:
-            return self._tree(graph, target, outward=False).path(origin, target)
-        back = self._tree(graph, origin, outward=True).path(target, origin)
-        return back and back[::-1]
+        root, far = (origin, target) if fan_out else (target, origin)
+        key, path = (graph, root, fan_out, self._changes), None
+        if self._changes and len(graph.src) > _SMALL_GRAPH_LINKS and key != self._searched:
+            path = self._detour(graph, self._cached_tree(graph, root, fan_out, 0), far, fan_out)
+        if path is None:
+            self._searched, path = key, self._cached_tree(*key).path(far)
+        return path[::-1] if path and fan_out else path
 
     def longest(self, graph: RoundGraph, node: int) -> int:
         """In hops, to or from `node`, among those that have one."""
-        return max(1, self._tree(graph, node, outward=True).depth, self._tree(graph, node, outward=False).depth)
+        return max(1, *(self._cached_tree(graph, node, outward, self._changes).depth for outward in (True, False)))
 
     def longest_back(self, graph: RoundGraph, node: int) -> int:
         """In hops, to `node` from its out-neighbours."""
-        tree = self._tree(graph, node, outward=False)
-        return max([1, *(len(tree.path(peer, node) or ()) - 1 for peer in graph.neighbourhood(node).receivers)])
+        tree = self._cached_tree(graph, node, False, self._changes)
+        return max([1, *(len(tree.path(peer) or ()) - 1 for peer in graph.neighbourhood(node).receivers)])
 
-    def _tree(self, graph: RoundGraph, root: int, *, outward: bool) -> _Tree:
-        return self._cached_tree(graph, root, outward, self._liveness.changes + self._links.changes)
+    @property
+    def _changes(self) -> int:
+        return self._liveness.changes + self._links.changes
 
     def _search(self, graph: RoundGraph, root: int, outward: bool, changes: int) -> _Tree:
         src, dst = graph.src, graph.dst
         if changes:
-            working = self._usable(src, dst)
+            down = np.array(self._liveness.down, dtype=bool)
+            working = ~(down[src] | down[dst]) & self._links.working(src, dst, graph.clients)
             src, dst = src[working], dst[working]
         ends = (src.astype(np.int32), dst.astype(np.int32))
         links = sparse.csr_array((np.ones(len(src)), ends if outward else ends[::-1]), shape=(graph.clients,) * 2)
-        order, towards_root = breadth_first_order(links, root)
-        tree = _Tree(towards_root.tolist(), 0)
-        return tree._replace(depth=len(tree.path(order[-1], root) or ()) - 1)
+        return _Tree(links, root)
 
-    def _usable(self, src: Array, dst: Array) -> Array:
-        """Which of these links work now, between nodes that are up."""
-        down = np.array(self._liveness.down, dtype=bool)
-        working = ~(down[src] | down[dst])
-        if self._links.can_fail:
-            links = zip(src.tolist(), dst.tolist(), strict=True)
-            working &= ~np.array([self._links.failed(*link, self._clock.now) for link in links], dtype=bool)
-        return working
+    def _detour(self, graph: RoundGraph, ideal: _Tree, far: int, outward: bool) -> list[int] | None:
+        """A shortest working path from `far` to the root, or None if none is near. A*, led by the fault-free hops."""
+
+        def works(node: int, nearer: int) -> bool:
+            link = (nearer, node) if outward else (node, nearer)
+            down = self._liveness.down
+            return not (down[node] or down[nearer] or self._links.failed(*link, self._clock.now))
+
+        path = ideal.path(far)
+        if path is None or all(itertools.starmap(works, itertools.pairwise(path))):
+            return path
+        hops, frontier = ideal.hops, [(0, 0, far, far)]
+        came_from: dict[int, int] = {}
+        while frontier and len(came_from) < len(path) + _DETOUR_NODES:
+            _, minus_gone, node, before = heappop(frontier)  # Among equals, the one that has gone furthest.
+            if node in came_from or (node != far and not works(before, node)):
+                continue
+            came_from[node] = before
+            if node == ideal.root:
+                path = [node]
+                while path[-1] != far:
+                    path.append(came_from[path[-1]])
+                return path[::-1]
+            around = graph.neighbourhood(node)
+            for step in around.senders if outward else around.receivers:
+                if step in hops and step not in came_from:
+                    heappush(frontier, (1 - minus_gone + hops[step], minus_gone - 1, step, node))
+        return None
