@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from desim.runner import one_blas_thread
 from desim.scenario import Scenario
 from desim.scenario_file import ScenarioFile, as_function
-from desim.sweeps.inputs import Inputs, files_read
+from desim.sweeps.inputs import Inputs, watch_files
 from desim.sweeps.parcel import FileParcel, Parcel, pickled
 
 _APART_BYTES = 2**20
@@ -29,7 +29,7 @@ class Built:
     @classmethod
     def of(cls, parcel: Parcel, knobs: dict[str, Any], seed: int) -> "Built":
         """For a worker only."""
-        files_read()
+        watch_files()
         origin = as_function(parcel.open(), "a parcel holds a scenario")
         with one_blas_thread():
             scenario = origin.build(knobs, seed)

@@ -77,7 +77,7 @@ def run_on_cluster(
         while waiting or lacking or tasks.count:
             if lacking and tasks.count < (at_once or math.inf) and tasks.has_room_for_data():
                 job, there = lacking.popleft()
-                here = builder.do(pack, job._replace(expected_files=None))
+                here = builder.do(pack, job._replace(expected=None))
                 if here.error is None:
                     tasks.submit(job, here)
                 else:

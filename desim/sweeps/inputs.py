@@ -49,24 +49,32 @@ class Inputs(NamedTuple):
     def changed_file(self) -> Path | None:
         """One that differs here and now. A file that only a cluster has cannot be compared."""
         for name, digest in self.files.items():
-            places = [Path(name)]
-            if Path(name).is_relative_to(self.directory):  # The scenario may name it by a relative path.
-                places.append(Path(name).relative_to(self.directory).absolute())
-            for path in places:
+            for path in self._places(name):
                 if _is_readable(path) and checksum(path) != digest:
                     return path
         return None
 
-    def lacks(self, files: dict[str, str]) -> str | None:
-        """One of another machine's files that this one has neither read a copy of, nor has in the same place."""
-        for name, digest in files.items():
-            if digest not in self.files.values() and not (_is_readable(Path(name)) and checksum(Path(name)) == digest):
+    def missing_file(self, read_here: "Inputs") -> str | None:
+        """One of which no copy was read here, and which a scenario might not find here either."""
+        for name, digest in self.files.items():
+            held = (_is_readable(path) and checksum(path) == digest for path in self._places(name))
+            if digest not in read_here.files.values() and not all(held):
                 return name
         return None
 
+    def _places(self, name: str) -> list[Path]:
+        """Where that file would be looked for here: the scenario may name it by a relative path."""
+        path = Path(name)
+        return [path, path.relative_to(self.directory).absolute()] if path.is_relative_to(self.directory) else [path]
+
+
+def watch_files() -> None:
+    """From here on. Files that were opened only to be compared, between runs, are forgotten. For a worker only."""
+    _opened().clear()
+
 
 def files_read(outside: Path | None = None) -> dict[str, str]:
-    """The data files that this process has opened since it first asked. For a worker only."""
+    """The data files that this process has opened while it watched."""
     opened = _opened()
     ignored = (*_SYSTEM, *_PYTHON, *([f"{outside}{os.sep}"] if outside else []))
     _digests.update(

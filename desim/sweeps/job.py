@@ -1,5 +1,6 @@
 """One run of a sweep, and what a worker can do with it."""
 
+import json
 import traceback
 import warnings
 from collections.abc import Callable
@@ -10,8 +11,9 @@ from desim import blame
 from desim.errors import DesimError, DesimWarning, FileError
 from desim.runner import run
 from desim.sweeps.built import Built, Packed
-from desim.sweeps.inputs import Inputs, files_read
+from desim.sweeps.inputs import Inputs, files_read, watch_files
 from desim.sweeps.parcel import FileParcel, Parcel
+from desim.trace.folder import MANIFEST, read_manifest
 
 
 class Job(NamedTuple):
@@ -20,7 +22,7 @@ class Job(NamedTuple):
     knobs: dict[str, Any]
     seed: int
     only: list[str] | None
-    expected_files: dict[str, str] | None = None  # Checksums of what the scenario reads where the sweep was started.
+    expected: Inputs | None = None  # What the scenario reads where the sweep was started.
     packed: Packed | None = None  # The scenario as built there, for a worker that lacks them.
 
 
@@ -42,6 +44,7 @@ def execute(job: Job, folder: Path) -> Outcome:
     """Its value is the run's Inputs."""
 
     def simulate(built: Built) -> Inputs:
+        watch_files()
         origin = built.stand_in(job.scenario)
         try:
             run(origin, folder, job.seed, knobs=job.knobs, only=job.only, overview=False)
@@ -49,9 +52,18 @@ def execute(job: Job, folder: Path) -> Outcome:
             files = files_read(outside=folder)
         inputs = built.inputs._replace(files=files | built.inputs.files)
         inputs.write(folder)
+        if job.packed and isinstance(job.scenario, FileParcel):
+            _set_directory(folder, inputs.directory)
         return inputs
 
     return _with_built(job, simulate)
+
+
+def _set_directory(folder: Path, directory: str) -> None:
+    """To where the scenario was built, which is where desim verify must look for its files."""
+    info = read_manifest(folder)
+    info["scenario"]["directory"] = directory
+    (folder / MANIFEST).write_text(json.dumps(info, indent=2, ensure_ascii=False), encoding="utf-8")
 
 
 def preview(job: Job) -> Outcome:
@@ -89,6 +101,6 @@ def _built(job: Job) -> Built:
         return job.packed.open()
     built = Built.of(job.scenario, job.knobs, job.seed)
     # A scenario that lists a folder, or asks whether a file exists, builds without its files too.
-    if name := built.inputs.lacks(job.expected_files or {}):
+    if job.expected and (name := job.expected.missing_file(built.inputs)):
         raise FileError(f"the worker lacks {name}, or has another version of it")
     return built

@@ -98,7 +98,7 @@ def sweep(
                 endings = run_locally(waiting, folder.staging, workers)
             else:
                 here = next(filter(None, map(look, samples)), None)
-                waiting = [job._replace(expected_files=here and here.inputs.files) for job in waiting]
+                waiting = [job._replace(expected=here.inputs if here else None) for job in waiting]
                 endings = run_on_cluster(waiting, folder.staging, at_once, client, workers[0])
             for job, outcome in stack.enter_context(closing(endings)):
                 folder.record(job.name, outcome)

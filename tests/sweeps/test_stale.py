@@ -101,12 +101,18 @@ def test_a_scenario_runs_the_same_after_a_trip_to_another_process(name):
     np.testing.assert_array_equal(here.models["a"], there.models["a"])
 
 
-def test_a_worker_has_a_file_if_it_read_a_copy_or_holds_it_in_the_same_place(tmp_path):
-    path = tmp_path / "held.csv"
+def test_a_worker_has_a_file_if_it_read_a_copy_or_would_find_it(tmp_path, monkeypatch):
+    path = tmp_path / "home" / "data.csv"
+    path.parent.mkdir()
     path.write_text("1,2")
-    inputs = Inputs({"/scratch/copy.csv": "abc"}, "/scratch", "", {})
-    assert inputs.lacks({"/home/data.csv": "abc", str(path): checksum(path)}) is None
-    assert inputs.lacks({str(path): "newer"}) == str(path) and inputs.lacks({"/home/b.csv": "b"}) == "/home/b.csv"
+    home = Inputs({str(path): checksum(path)}, str(path.parent), "", {})
+    nothing, a_copy = home._replace(files={}), home._replace(files={"/scratch/copy.csv": checksum(path)})
+    monkeypatch.chdir(tmp_path)  # The disk is shared, but a relative path leads elsewhere.
+    assert home.missing_file(nothing) == str(path) and home.missing_file(a_copy) is None
+    monkeypatch.chdir(path.parent)
+    assert home.missing_file(nothing) is None
+    path.write_text("1,2,3")
+    assert home.missing_file(nothing) == str(path)
 
 
 def test_a_sweep_over_an_edited_table_is_refused(tmp_path):

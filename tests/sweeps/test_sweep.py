@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -204,6 +205,14 @@ def scenario(name: str):
     assert_equals_single_runs(sweep, "study.py")
     inputs = [json.loads((run.folder / "inputs.json").read_text()) for run in sweep.runs]
     assert str(tmp_path / "same.npy") in inputs[0] and str(home / "absent.csv") in inputs[2]
+    assert [run.info["scenario"]["directory"] for run in sweep.runs[:3]] == [str(tmp_path), str(home), str(home)]
+
+    def listing(seed=0):  # Builds without its file too, from the worker's other directory.
+        found = [np.load(path) for path in Path().glob("absent.npy")] or [np.eye(3)]
+        return ds.Scenario(ds.Network(ds.ring(3)), ds.Quadratic(found[0]), {"dgd": ds.DGD()}, rounds=2)
+
+    runs = ds.sweep(listing, seeds=2, scheduler=url, jobs=1).runs
+    assert [run.models["dgd"].shape for run in runs] == [(3, 50_000)] * 2
 
 
 def test_a_dask_cluster_survives_the_loss_of_a_worker(file, tmp_path, start, cluster):
