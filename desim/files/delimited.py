@@ -30,7 +30,7 @@ _COMMENT = ("#", "%", "//")
 TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 _SPACED_DECIMAL_COMMAS = re.compile(r"\s*-?\d+(,\d+)?( +-?\d+(,\d+)?)+\s*")
 _SPACED_NAMES_WITH_COMMAS = re.compile(r'\s*([^\s"]*[^\s",]\s+){2}[\d.]+\s*')  # Rocketfuel's "Lima,+Peru".
-_MARKDOWN_RULE = re.compile(r"^.*\|.*\n(?=.*\|)(?=.*-)[-|: ]+$", re.MULTILINE)
+_MARKDOWN_RULE = re.compile(r"(?=[-|: ]+$)(?=.*\|)(\| *-|.*(---|:-|-:))")
 
 Row = tuple[int, list[str]]
 
@@ -75,9 +75,11 @@ def read_table(source: Source, decimal: str | None, notes: list[str]) -> Table:
     file, lines = source.file, source.lines
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE):
         lines, separator = ["", *lines[1:]], declared[1]
-    elif rule := _MARKDOWN_RULE.search(source.head):
+    elif rules := [at for at, line in enumerate(lines) if _MARKDOWN_RULE.match(line)]:
+        if len(rules) > 1:
+            raise FileError(f"{file}, line {rules[1]}: a second table begins here. Keep one table in a file")
         lines = [re.sub(r"\*\*|`", "", line) if "|" in line or not line.strip() else f"# {line}" for line in lines]
-        lines[source.head.count("\n", 0, rule.end())], separator = "", "|"
+        lines[rules[0]], separator = "", "|"
     else:
         separator = _find_separator(lines)
     sample = list(islice(_rows(file, lines, separator), _SAMPLE_ROWS))

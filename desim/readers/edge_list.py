@@ -1,5 +1,6 @@
 """Edge lists: a row for each link, with its two ends and what was measured."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -51,8 +52,14 @@ def named_ends(table: Table, hints: Hints) -> list[int]:
     if not ends or hints.columns or any_measured(first) or find_time(first, hints):
         return ends
     below = {site for column in ends for site in table.column(column)[1:].to_pylist()}
-    labels = len(units.words(first[ends[0]])[-1]) == 1 and any(cell[:1].isdigit() for cell in first)
-    return [] if labels or any(first[column] in below for column in ends) else ends
+    alike = not below or _shape(first[ends[0]]) in map(_shape, below)
+    is_link = any(first[column] in below for column in ends) or (alike and any(cell[:1].isdigit() for cell in first))
+    return [] if is_link else ends
+
+
+def _shape(name: str) -> str:
+    """The same for A and B, for 1 and 17, and for node1 and node2."""
+    return re.sub(r"\d+", "0", re.sub(r"\b[^\W\d]$", "a", name))
 
 
 def is_edge_list(table: Table, hints: Hints) -> bool:

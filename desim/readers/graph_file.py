@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import networkx as nx
 import numpy as np
@@ -27,7 +28,7 @@ def read_graph(file: Path, graph: nx.Graph, format: str, hints: Hints, notes: li
         str(data.get("label", data.get("name", ""))).strip() or str(node)
         for node, data in zip(order, nodes, strict=True)
     ]
-    measured = Measured(f"{format} graph", distinct_names(labels, notes))
+    measured = Measured(f"{format} graph", distinct_names([normalize("NFC", label) for label in labels], notes))
     edges = [(number[src], number[dst], data) for src, dst, data in graph.edges(data=True) if src != dst]
     if not edges:
         raise FileError(f"{file} has no edge between two nodes")

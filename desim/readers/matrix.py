@@ -1,7 +1,6 @@
 """Latency matrices: a row for each sender and a column for each receiver, labelled or not."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,59 +9,52 @@ from desim.arrays import Array
 from desim.errors import FileError
 from desim.files import numbers
 from desim.files.delimited import TOTAL, Table
-from desim.files.names import some
+from desim.files.names import distinct, some
 from desim.readers import units
 from desim.readers.measured import Hints, Measured, Measurement, distinct_names, from_zero
 
 _DEFAULT_INTERVAL_S = 60.0
 
 
-class _Layout(NamedTuple):
-    column_labels: bool
-    row_labels: bool
-
-
 def is_matrix(table: Table) -> bool:
     """Also true of a matrix that has lost a row or two, so that it is refused as one."""
     if table.width < 2 or table.height < 2:
         return False
-    layout = _layout(table)
-    if all(layout):
-        top, left = (
-            {label.casefold() for label in labels} for labels in (table.row(0)[1:], table.column(0)[1:].to_pylist())
-        )
-        if table.width > 2 and len(top & left) >= min(len(top), len(left)) / 2:
-            return True
-    rows, columns = table.height - layout.column_labels, table.width - layout.row_labels
+    first_row, first_column = _layout(table)
+    top, left = {*map(_key, table.row(0)[1:])}, {*map(_key, table.column(0)[1:].to_pylist())}
+    if first_row and first_column and table.width > 2 and len(top & left) >= min(len(top), len(left)) / 2:
+        return True
+    rows, columns = table.height - first_row, table.width - first_column
     if abs(rows - columns) > (2 if columns > 4 else 0):
         return False
     # The way from a site to itself is blank, zero or short. That tells a matrix from any other square of numbers.
-    values, text = numbers.parse_numbers(table.cells, table.decimal)
-    body = np.nan_to_num(values, posinf=0, neginf=0).reshape(table.height, table.width)[-rows:, -columns:]
+    values, text = (
+        x.reshape(-1, table.width)[first_row:, first_column:] for x in numbers.parse_numbers(table.cells, table.decimal)
+    )
+    body = np.nan_to_num(values, posinf=0, neginf=0)
     others = body[~np.eye(rows, columns, dtype=bool) & (body > 0)]
-    if not len(others) or text.reshape(table.height, table.width)[-rows:, -columns:].mean() > 0.3:
+    if not len(others) or text.mean() > 0.3:
         return not len(others) and rows == columns > 1 and not body.any()
     return bool(np.quantile(body.diagonal(), 0.9) < np.median(others) / 4)
 
 
 def read_matrices(tables: Sequence[Table], hints: Hints, notes: list[str]) -> Measured:
     """One matrix, or several of the same sites that follow each other in time."""
-    sites, *first = _read_one(tables[0], notes)
-    slices = [first]
-    for table in tables[1:]:
-        names, *arrays = _read_one(table, notes)
-        if sorted(names) != sorted(sites):
-            odd = some(sorted(set(names) ^ set(sites)))
-            raise FileError(f"{table.file} and {tables[0].file} must have the same sites, but differ in {odd}")
-        order = [names.index(site) for site in sites]
-        slices.append([array[np.ix_(order, order)] for array in arrays])
-    values, sizes = np.moveaxis(np.array(slices), 1, 0)
+    slices = [_read_one(table, notes) for table in tables]
+    sites = distinct_names(slices[0][0], notes)
+    checks.fits_in_memory(f"a matrix of {len(sites):,} sites", 100 * len(tables) * len(sites) ** 2)
+    values, sizes = stack = np.full((2, len(tables), len(sites), len(sites)), np.nan)
+    number = {site: position for position, site in enumerate(sites)}
+    for step, (labels, src, dst, amounts) in enumerate(slices):
+        if odd := sorted(number.keys() ^ distinct(labels)):
+            raise FileError(f"{tables[step].file} and {tables[0].file} differ in their sites: {some(odd)}")
+        order = np.array([number[name] for name in distinct(labels)])
+        stack[:, step, order[src][:, None], order[dst]] = amounts
 
     measured = Measured("latency matrix", sites)
     corner = tables[0].row(0)[0] if all(_layout(tables[0])) else ""
-    apart = ~np.eye(len(sites), dtype=bool)
     latency_s = units.one_way_seconds(values, sizes, corner, hints, measured.reading, notes)
-    if np.isnan(latency_s[:, apart]).all():
+    if np.isnan(latency_s).all():
         raise FileError(f"{tables[0].file} has no latency above zero between two sites")
     _fill_gaps(latency_s, measured, hints, notes)
 
@@ -72,12 +64,12 @@ def read_matrices(tables: Sequence[Table], hints: Hints, notes: list[str]) -> Me
         if hints.interval_s is None:
             notes.append(f"the matrices were taken to be {interval_s:g} s apart; interval_s= settles it")
     by_pair = np.moveaxis(latency_s, 0, -1).tolist()
-    for src, dst in np.argwhere(~np.isnan(latency_s).all(axis=0)).tolist():
-        history = {step * interval_s: Measurement(value) for step, value in enumerate(by_pair[src][dst]) if value > 0}
-        if src == dst:
-            measured.local_s[src] = float(np.nanmedian(by_pair[src][dst]))
+    for one, other in np.argwhere(~np.isnan(latency_s).all(axis=0)).tolist():
+        history = {step * interval_s: Measurement(value) for step, value in enumerate(by_pair[one][other]) if value > 0}
+        if one == other:
+            measured.local_s[one] = float(np.nanmedian(by_pair[one][other]))
         else:
-            measured.links[src, dst] = from_zero(history)
+            measured.links[one, other] = from_zero(history)
     return measured
 
 
@@ -88,93 +80,88 @@ def _counts_up(cells: Sequence[str]) -> bool:
 
 def _are_names(cells: Sequence[str]) -> bool:
     """Most of them, since a site may be called NA or 7, and a row of latencies may hold a typing error."""
-    amounts = sum(not numbers.is_text(cell) or _is_amount(cell) for cell in cells)
-    return amounts < len(cells) / 2
+    return sum(numbers.is_missing(cell) or _is_amount(cell) for cell in cells) < len(cells) / 2
 
 
 def _is_amount(cell: str) -> bool:
-    return cell[0].isdigit() and units.unit_in(cell, units.SECONDS) is not None
-
-
-def _layout(table: Table) -> _Layout:
-    top, left = table.row(0), table.column(0).to_pylist()
-    if table.height == table.width and not numbers.is_number(top[0]) and sorted(top[1:]) == sorted(left[1:]):
-        # Numbers as labels. A symmetric matrix with a blank diagonal also begins so, but its whole diagonal is blank.
-        diagonal = [table.cells[row * (table.width + 1)].as_py() for row in range(1, table.height)]
-        if _counts_up(top[1:]) or not all(map(numbers.is_missing, diagonal)):
-            return _Layout(True, True)
-    column_labels = _are_names(top[1:]) or (table.height == table.width + 1 and _counts_up(top))
-    row_labels = _are_names(left[1:]) or (table.width == table.height + 1 and _counts_up(left))
-    if not top[0] and _counts_up(top[1:]) and _counts_up(left[1:]):
-        return _Layout(True, True)
-    return _Layout(column_labels, row_labels)
-
-
-def _read_one(table: Table, notes: list[str]) -> tuple[list[str], Array, Array]:
-    """The sites, and square arrays of the numbers and of the units typed beside them."""
-    first_row, first_column = map(int, _layout(table))
-    grid = table.cells.to_numpy(zero_copy_only=False).reshape(table.height, table.width)
-    rows, columns = np.arange(first_row, table.height), np.arange(first_column, table.width)
-    top, left = grid[0, columns].tolist(), grid[rows, 0].tolist()
-    labels = left if first_column else top if first_row else [str(site) for site in range(len(rows))]
-    src, dst = list(range(len(rows))), list(range(len(columns)))
-    if first_row and first_column and [*map(_key, top)] != [*map(_key, left)]:
-        labels, src, dst, columns = _join_labels(table, grid, notes)
-    elif len(rows) != len(columns) or len(rows) < 2:
-        raise FileError(
-            f"{table.file} has {len(rows)} rows and {len(columns)} columns of latencies, but a matrix has one of each "
-            "for every site, and at least two. Label both, or write NA in the cells of a site that was not measured"
-        )
-    if "" in labels:
-        raise FileError(f"{table.file}: site {labels.index('') + 1} has no label")
-
-    def place(cell: int) -> str:
-        return f"{table.place(rows[cell // len(columns)])}, column {columns[cell % len(columns)] + 1}"
-
-    checks.fits_in_memory(f"a matrix of {len(labels):,} sites", 100 * len(labels) ** 2)
-    square = np.full((2, len(labels), len(labels)), np.nan)
-    amounts = units.read_amounts(
-        grid[np.ix_(rows, columns)].ravel().tolist(), units.SECONDS, table.stated_decimal, place
-    )
-    square[np.ix_([0, 1], src, dst)] = np.reshape(amounts, (2, len(rows), len(columns)))
-    return distinct_names(labels, notes), square[0], square[1]
+    return numbers.is_number(cell) or (cell[:1].isdigit() and units.unit_in(cell, units.SECONDS) is not None)
 
 
 def _key(label: str) -> str:
     return " ".join(label.casefold().replace("_", " ").split())
 
 
-def _join_labels(table: Table, grid: Array, notes: list[str]) -> tuple[list[str], list[int], list[int], Array]:
-    """The sites, the site of each row and of each column of latencies, and those columns."""
-    left = {_key(label): label for label in grid[1:, 0]}
-    columns = np.array(
-        [at for at in range(1, table.width) if _key(grid[0, at]) in left or not _are_remarks(grid[1:, at])], int
+def _layout(table: Table) -> tuple[int, int]:
+    """The first row and the first column of latencies: 1 where there are labels."""
+    top, left = table.row(0), table.column(0).to_pylist()
+    if not top[0] and _counts_up(top[1:]) and _counts_up(left[1:]):
+        return 1, 1
+    # Numbers as labels. A symmetric matrix with a blank diagonal also begins so, but its whole diagonal is blank.
+    alike = table.height == table.width and not numbers.is_number(top[0]) and sorted(top[1:]) == sorted(left[1:])
+    if alike and (_counts_up(top[1:]) or not numbers.missing_cells(table.cells[:: table.width + 1][1:]).all()):
+        return 1, 1
+    return (
+        int(_are_names(top[1:]) or (table.height == table.width + 1 and _counts_up(top))),
+        int(_are_names(left[1:]) or (table.width == table.height + 1 and _counts_up(left))),
     )
-    top = {_key(label): label for label in grid[0, columns]}
-    if remarks := [repr(label) for label in grid[0, 1:] if _key(label) not in top]:
-        notes.append(f"not used, since they have no row and hold no latencies: the columns {some(remarks)}")
-    if len(left) < table.height - 1 or len(top) < len(columns):
-        raise FileError(f"{table.file}: two rows, or two columns, have one label. Give each site its own")
-    labels = top | left
-    lone = [label for key, label in labels.items() if key not in top or key not in left]
+
+
+def _read_one(table: Table, notes: list[str]) -> tuple[list[str], list[int], list[int], Array]:
+    """The labels; the site of each row and of each column; and the numbers, stacked on the units typed beside them."""
+    first_row, first_column = _layout(table)
+    rows, header = table.below(first_row), table.row(0)
+    left = rows.column(0).to_pylist() if first_column else []
+    columns = list(range(first_column, table.width))
+    if first_row and first_column:
+        keys = {*map(_key, left)}
+        remarks = [
+            at
+            for at in columns
+            if _key(header[at]) not in keys and not any(map(_is_amount, rows.column(at).to_pylist()))
+        ]
+        if remarks:
+            columns = sorted({*columns} - {*remarks})
+            notes.append(f"not used, for want of a row and of latencies: {some([repr(header[at]) for at in remarks])}")
+    top = [header[at] for at in columns] if first_row else []
+
+    def place(cell: int) -> str:
+        return f"{rows.place(cell // len(columns))}, column {columns[cell % len(columns)] + 1}"
+
+    unlike = top and left and [*map(_key, top)] != [*map(_key, left)]
+    if not unlike and not rows.height == len(columns) > 1:
+        raise FileError(
+            f"{table.file} has {rows.height} rows and {len(columns)} columns of latencies, but a matrix has one of "
+            "each for every site, and at least two. Label both, or write NA for a site that was not measured"
+        )
+    if "" in left + top:
+        raise FileError(f"{rows.place(left.index('')) if '' in left else table.place(0)}: a site has no label")
+    cells = np.reshape(rows.cells.to_numpy(zero_copy_only=False), (rows.height, -1))[:, columns].ravel().tolist()
+    amounts = np.reshape(units.read_amounts(cells, units.SECONDS, table.stated_decimal, place), (2, rows.height, -1))
+    if unlike:
+        return *_join_labels(rows, left, top, np.nan_to_num(amounts[0]), notes), amounts
+    sites = list(range(rows.height))
+    return left or top or [*map(str, sites)], sites, sites, amounts
+
+
+def _join_labels(
+    rows: Table, left: list[str], top: list[str], values: Array, notes: list[str]
+) -> tuple[list[str], list[int], list[int]]:
+    """Every label is a site, in the order of the columns and then of the rows."""
+    senders, receivers = ({_key(label): label for label in labels} for labels in (left, top))
+    if len(senders) < len(left) or len(receivers) < len(top):
+        raise FileError(f"{rows.file}: two rows, or two columns, have one label. Give each site its own")
+    labels = receivers | senders
+    lone = [label for key, label in labels.items() if key not in senders or key not in receivers]
     for label in filter(TOTAL.fullmatch, lone):
-        raise FileError(f"{table.file}: {label!r} looks like a summary of the latencies, not a site. Delete it")
-    if len(top) == len(left) > 0:
-        values = np.nan_to_num(numbers.parse_numbers(table.cells, table.decimal)[0].reshape(grid.shape)[1:, columns])
-        short = values.diagonal() <= values.max(axis=1) / 10
-        for row, (one, other) in enumerate(zip(left, top, strict=True)):
-            if short[row] and one not in top and other not in left:
-                raise FileError(
-                    f"{table.place(row + 1)}: the row {left[one]!r} has no column, unless {top[other]!r} is it"
-                )
+        raise FileError(f"{rows.file}: {label!r} looks like a summary of the latencies, not a site. Delete it")
+    # In a square, a short way between two lone labels suggests one site that is spelled in two ways.
+    for at in np.flatnonzero(values.diagonal() <= values.max() / 10).tolist() if len(left) == len(top) else ():
+        if _key(left[at]) not in receivers and _key(top[at]) not in senders:
+            raise FileError(f"{rows.place(at)}: the row {left[at]!r} has no column. If it is {top[at]!r}, call it so")
     if lone:
         notes.append(f"{some(lone)} have a row or a column, but not both; each is a site")
     number = {key: site for site, key in enumerate(labels)}
-    return list(labels.values()), [number[key] for key in left], [number[key] for key in top], columns
-
-
-def _are_remarks(cells: Array) -> bool:
-    return not any(cell[:1].isdigit() and (numbers.is_number(cell) or _is_amount(cell)) for cell in cells)
+    return list(labels.values()), [number[key] for key in senders], [number[key] for key in receivers]
 
 
 def _fill_gaps(latency_s: Array, measured: Measured, hints: Hints, notes: list[str]) -> None:

@@ -29,6 +29,11 @@ def test_a_first_link_is_not_taken_for_a_header(read, names):
     assert set(links(read(f"{a},{b}\n{b},{c}\n"))) == {(a, b), (b, a), (b, c), (c, b)}
 
 
+def test_a_header_may_hold_a_number(read):
+    assert read("u,v,2020\n5,6,1\n6,7,1\n").sites == ("5", "6", "7")
+    assert latencies_ms(read("A,B,9\nC,D,8\nD,E,7\n"))["B", "A"] == 9
+
+
 @pytest.mark.parametrize("header", ["a,b", "caller,callee", "# Nodes: 3\n# FromNodeId,ToNodeId"])
 def test_words_above_numbers_are_a_header(read, header):
     assert read(f"{header}\n5,6\n6,7\n").sites == ("5", "6", "7")
@@ -216,6 +221,7 @@ def test_a_workbook_is_read_as_it_shows(read):
         ("i,j,start,end\n1,2,5,9\n2,3,9,4\n", "line 3: this contact ends before it starts"),
         (CLOUD.replace("Lima", "Average"), "'Average' looks like a summary"),
         (CLOUD.replace("Pune", "Rome"), "two rows, or two columns, have one label"),
+        (FORMS["markdown"](CLOUD) + "\n" + FORMS["markdown"](CLOUD), "line 7: a second table"),
         ("SRC,DST,BANDWIDTH (MB/S)\nx,y,3\n", "bits or in bytes"),
         ("src,dst,rtt,rtt\nx,y,3,4\n", r"may both be the latency. Say which with columns="),
         ("0 1 {}\n2\n", "'2' is no edge"),
