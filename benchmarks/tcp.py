@@ -8,6 +8,7 @@ import argparse
 import math
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -117,6 +118,7 @@ def main() -> None:
     parser.add_argument("--measure", action="store_true", help="measure the kernel anew")
     parser.add_argument("--cases", action="store_true", help="list every case, and not only the worst")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "The graphs never connect")
     if options.measure:
         measure()
     table = compare().assign(plain=compare(tcp=False).error.abs())

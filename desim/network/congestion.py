@@ -4,6 +4,7 @@ import math
 
 from desim.network.tcp import INITIAL_PACKETS
 
+STRIDE_GROWTH = 1.25  # Growth over several round trips is taken to be straight, so they may bring only this much.
 _CUBIC_SCALE = 0.4
 _CUBIC_CUT, _RENO_CUT = 0.7, 0.5
 _RENO_FRIENDLY_GAIN = 3 * (1 - _CUBIC_CUT) / (1 + _CUBIC_CUT)
@@ -20,20 +21,27 @@ class Window:
         self._peak = 0.0  # Where the last loss struck.
         self._age_s = self._plateau = self._plateau_s = self._friendly = 0.0
 
-    def after(self, rounds: int, round_s: float) -> float:
-        """What it would be after so many round trips of congestion avoidance."""
-        if not self.cubic:
-            return self.packets + rounds
-        if not self._age_s:
-            self._plateau, self._friendly = max(self._peak, self.packets), self.packets
-            self._plateau_s = ((self._plateau - self.packets) / _CUBIC_SCALE) ** (1 / 3)
-        curve = self._plateau + _CUBIC_SCALE * (self._age_s + (rounds + 1) * round_s - self._plateau_s) ** 3
-        return max(curve, self._friendly + rounds * _RENO_FRIENDLY_GAIN, self.packets)
-
-    def advance(self, packets: float, rounds: int, round_s: float) -> None:
-        self.packets = packets
+    def grow(self, rounds: int, round_s: float, ceiling: float) -> int:
+        """Congestion avoidance, for so many round trips or as few as make a stride. Returns their number."""
+        before = self.packets
+        largest = STRIDE_GROWTH * before if STRIDE_GROWTH * before < ceiling else ceiling
+        if self.cubic and not self._age_s:
+            self._plateau, self._friendly = max(self._peak, before), before
+            self._plateau_s = ((self._plateau - before) / _CUBIC_SCALE) ** (1 / 3)
+        while True:
+            after = before + rounds
+            if self.cubic:
+                after = self._plateau + _CUBIC_SCALE * (self._age_s + (rounds + 1) * round_s - self._plateau_s) ** 3
+                if after < (friendly := self._friendly + rounds * _RENO_FRIENDLY_GAIN):
+                    after = friendly
+            if after <= largest or rounds == 1:
+                break
+            rounds = rounds // 3 or 1
+        if after > before:
+            self.packets = after if after <= largest else min(after, 1.5 * before, ceiling)
         self._age_s += rounds * round_s
         self._friendly += rounds * _RENO_FRIENDLY_GAIN
+        return rounds
 
     def lose(self) -> None:
         packets = int(self.packets)

@@ -18,6 +18,14 @@ class PacketLoss:
             self._stay = 1 + self._misses(loss.p_good if self._bad else loss.p_bad)  # Packets left in this state.
         self.clear = self._gap()
 
+    @property
+    def runs_per_packet(self) -> float:
+        """About how often a loss or a burst of them begins."""
+        loss = self.loss
+        if not isinstance(loss, GilbertElliott):
+            return loss
+        return loss.bad_share * min(loss.loss_bad, loss.p_good or 1.0) + (1 - loss.bad_share) * loss.loss_good
+
     def send(self, packets: int) -> tuple[int, int]:
         """How many of these are lost, and how many follow the last that is."""
         lost = 0

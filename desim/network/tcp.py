@@ -12,6 +12,8 @@ from desim.network.link import GilbertElliott, Link
 PAYLOAD_BYTES, HEADER_BYTES = 1448, 52  # An Ethernet packet, with the headers of IPv4 and of TCP with timestamps.
 INITIAL_PACKETS = 10  # RFC 6928.
 _MIN_TIMEOUT_S = 0.2  # Linux adds this to the round trip.
+_MIN_BUFFER_S = 0.05  # The narrowest stage buffers one round trip, or this much.
+_BUFFER_USED = 0.7  # On average, as a window that fills it is cut and grows again.
 _MAX_STREAMS = 256
 
 
@@ -49,16 +51,18 @@ class TCP:
     def pipe(self, link: Link, back: Link, line_bps: float) -> "Pipe":
         """`back` carries the acknowledgements, and `line_bps` is the narrower of the uplink and the downlink."""
         payload_bytes, rate_bps = link.packet_bytes or PAYLOAD_BYTES, min(link.bandwidth_bps, line_bps)
-        window_packets = (self.window_bytes or math.inf) / payload_bytes
+        window_packets = max((self.window_bytes or math.inf) / payload_bytes, 1.0)
+        packet_s = 8 * (payload_bytes + HEADER_BYTES) / rate_bps
         round_trip_s = _median_latency_s(link) + _median_latency_s(back)
+        held_s = round_trip_s + _BUFFER_USED * max(round_trip_s, _MIN_BUFFER_S)
         return Pipe(
             self,
             round_trip_s,
             round_trip_s + _MIN_TIMEOUT_S,
             payload_bytes,
             rate_bps,
-            8 * (payload_bytes + HEADER_BYTES) / rate_bps,
-            max(window_packets, 1.0),
+            packet_s,
+            min(window_packets, max(held_s / packet_s, INITIAL_PACKETS) if packet_s else math.inf),
             link.loss,
         )
 
@@ -72,7 +76,7 @@ class Pipe(NamedTuple):
     payload_bytes: int
     rate_bps: float
     packet_s: float  # The time that a full packet takes at the narrowest stage.
-    window_packets: float
+    ceiling_packets: float  # The largest window: the receiver's, or what the way and its buffer hold.
     loss: float | GilbertElliott
 
     def slow_time_s(self, size_bytes: float) -> float:
@@ -86,7 +90,7 @@ class Pipe(NamedTuple):
         assert not isinstance(repeated, GilbertElliott)
         packets = math.ceil(size_bytes / self.payload_bytes / streams)
         start_s = trip_s * math.floor(math.log2(1 + packets / INITIAL_PACKETS))
-        packet_s = max(streams * self.packet_s, trip_s / self.window_packets)
+        packet_s = max(streams * self.packet_s, trip_s / self.ceiling_packets)
         if not 0 < loss < 1:  # Nothing is worth waiting for over a dead link.
             return start_s + packets * packet_s
         # Reno's rate under loss, with time-outs (Padhye et al., 1998). CUBIC is no slower.

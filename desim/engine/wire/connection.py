@@ -8,7 +8,7 @@ from desim.engine.wire.sharing import Flow, Line
 from desim.network.link import Link
 from desim.network.network import Network
 from desim.network.tcp import HEADER_BYTES, TCP, Pipe
-from desim.network.tcp_stream import Sending, Stream
+from desim.network.tcp_stream import Sending, Shortcuts, Stream
 
 
 class Transfer:
@@ -29,9 +29,9 @@ class Connection:
     """A stretch is what is planned at once: the rest of the first message, or as much as the link's settings last."""
 
     __slots__ = (
-        "_link", "_pipe_of", "_streams", "_stuck_at", "_uniform", "bits", "dst", "flow", "idle_since_s", "lines",
-        "pipe", "sending", "settings", "src", "stalled", "stretch", "stretch_bytes", "stuck_since_s", "travelling",
-        "waiting",
+        "_link", "_network", "_shortcuts", "_streams", "_stuck_at", "_uniform", "bits", "dst", "flow", "idle_since_s",
+        "lines", "pipe", "sending", "settings", "src", "stalled", "stretch", "stretch_bytes", "stuck_since_s",
+        "travelling", "waiting",
     )  # fmt: skip
 
     def __init__(
@@ -40,17 +40,18 @@ class Connection:
         src: int,
         dst: int,
         lines: tuple[Line, ...],
-        pipe_of: Callable[[int, int, float], Pipe],
         uniform: Callable[[], float],
+        shortcuts: Shortcuts,
     ) -> None:
-        self.src, self.dst, self.lines, self._pipe_of, self._uniform = src, dst, lines, pipe_of, uniform
+        self.src, self.dst, self.lines, self._network = src, dst, lines, network
+        self._uniform, self._shortcuts = uniform, shortcuts
         self.settings = network.links.get((src, dst), network.link)
         self._link: Link = self.settings.at(0.0)
-        self.pipe = pipe_of(src, dst, 0.0)
+        self.pipe = network.pipe(src, dst)
         tcp: TCP = self.pipe.tcp
         # Without loss all streams behave alike, and one stands for them.
         distinct = tcp.streams if tcp.streams > 1 and any(link.loss for link in self.settings.all_links()) else 1
-        self._streams = [Stream(self.pipe, uniform) for _ in range(distinct)]
+        self._streams = [Stream(self.pipe, uniform, shortcuts) for _ in range(distinct)]
         self.waiting: list[Transfer] = []  # Those that have not all left.
         self.travelling: list[Transfer] = []
         self.flow: Flow | None = None
@@ -63,7 +64,7 @@ class Connection:
 
     def pipe_at(self, now_s: float) -> Pipe:
         if self.settings is not self._link and (link := self.settings.at(now_s)) is not self._link:
-            self._link, self.pipe = link, self._pipe_of(self.src, self.dst, now_s)
+            self._link, self.pipe = link, self._network.pipe(self.src, self.dst, now_s)
         return self.pipe
 
     def plan(self, now_s: float, within_s: float) -> Sending:
@@ -135,6 +136,6 @@ class Connection:
     def reopen(self) -> list[Transfer]:
         """It starts afresh, without the messages that have not left, which are returned."""
         dropped, self.waiting, self.stalled = self.waiting, [], ""
-        self._streams = [Stream(self.pipe, self._uniform) for _ in self._streams]
+        self._streams = [Stream(self.pipe, self._uniform, self._shortcuts) for _ in self._streams]
         self.stretch += 1
         return dropped

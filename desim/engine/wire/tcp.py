@@ -16,7 +16,7 @@ from desim.engine.wire.lines import OutgoingLinks
 from desim.engine.wire.sharing import Line, Sharing
 from desim.network.network import Network
 from desim.network.tcp import INITIAL_PACKETS
-from desim.network.tcp_stream import MAX_RETRY_S
+from desim.network.tcp_stream import MAX_RETRY_S, Shortcuts
 
 _INF = math.inf
 
@@ -27,6 +27,7 @@ class TcpFlows:
     ) -> None:
         self._network, self._clock, self._down, self._links = network, clock, liveness.down, links
         self._flights, self._sharing = flights, Sharing(clock, self._end_stretch)
+        self._shortcuts = Shortcuts()
         nodes = range(network.clients + 1)
         self._outgoing = [OutgoingLinks(seed, src) for src in nodes]
         self._uplinks, self._downlinks = (
@@ -58,7 +59,7 @@ class TcpFlows:
 
     def _open(self, src: int, dst: int) -> Connection:
         lines, network = self._uplinks[src] + self._downlinks[dst], self._network
-        connection = Connection(network, src, dst, lines, network.pipe, self._outgoing[src].loss_draw)
+        connection = Connection(network, src, dst, lines, self._outgoing[src].loss_draw, self._shortcuts)
         self._from[src][dst] = connection
         self._into[dst].append(connection)
         return connection
