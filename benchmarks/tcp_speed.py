@@ -75,8 +75,8 @@ def main() -> None:
         pairs = [(cpu_s(row, False), cpu_s(row, True)) for _ in range(turns)]
         ratios = sorted(with_s / without_s for without_s, with_s in pairs)
         without_s, with_s = map(statistics.median, zip(*pairs, strict=True))
-        spread = f"{ratios[0]:.1f} to {ratios[-1]:.1f}"
-        print(f"| {row} | {without_s:.2f} | {with_s:.2f} | **{statistics.median(ratios):.1f}×** | {spread} |", flush=True)
+        ratio = f"**{statistics.median(ratios):.1f}×** | {ratios[0]:.1f} to {ratios[-1]:.1f}"
+        print(f"| {row} | {without_s:.2f} | {with_s:.2f} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":
