@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from functools import cache
 
-from desim import checks
+from desim import checks, footprint
 from desim.client.algorithm import Algorithm
 from desim.distributions import as_distribution
 from desim.errors import SettingError
@@ -17,9 +17,9 @@ from desim.scenario import Scenario, compute_times
 from desim.setup import Setup
 
 _MIN_PATIENCE_S = 0.5
-_MODELS_PER_CLIENT = 8  # Its own state, its messages and its neighbours' cached ones.
 _ROUNDS_OF_AN_EARLY_STOP = 1000  # What is budgeted for when `rounds` may be only an upper limit.
 _ROUNDS_INSPECTED = 20
+_SWEEPS_TO_LEARN = 20  # On digits, sparse DGD overtakes lone clients once each entry has been sent 5 to 15 times.
 
 
 class Plan:
@@ -33,7 +33,7 @@ class Plan:
         self.objective = scenario.problem.build(scenario.network.sites, seed)
         clients, model = scenario.network.clients, self.objective.initial_model
         checks.fits_in_memory(
-            f"a run of {clients:,} clients with {len(model):,} parameters", clients * model.nbytes * _MODELS_PER_CLIENT
+            f"a run of {clients:,} clients with {len(model):,} parameters", footprint.client_bytes(clients, model)
         )
         if scenario.stop_accuracy is not None and self.objective.test_scores(model[None])[1] is None:
             raise SettingError("stop_accuracy needs a classification problem with a test set")
@@ -46,6 +46,8 @@ class Plan:
             self._setup(label, algorithm) for label, algorithm in scenario.algorithms.items() if label in wanted
         ]
         for setup in self.setups:
+            self._check_memory(setup)
+            self._check_compression(setup)
             self._check_assumptions(setup)
 
     def _new_graphs(self, network: Network, slot_s: float | None) -> Graphs:
@@ -107,6 +109,40 @@ class Plan:
     def _warn(self, label: str | None, sentence: str) -> None:
         if (label, sentence) not in self.warnings:
             self.warnings.append((label, sentence))
+
+    def _check_memory(self, setup: Setup) -> None:
+        """Refuse a run that cannot fit. Only warn if it may end early or leave links unused, for then it may fit."""
+        if not (link_bytes := footprint.link_bytes(setup)):
+            return
+        needed_bytes = footprint.client_bytes(setup.nodes, self.objective.initial_model) + link_bytes
+        what = f"with what it keeps for each of about {setup.graphs.links_used(setup.rounds):,.0f} links"
+        uses_all_links = setup.algorithm.needs_doubly_stochastic or footprint.models_per_link(setup)
+        if uses_all_links and setup.stop_s is None and setup.stop_accuracy is None:
+            checks.fits_in_memory(f"algorithm {setup.label!r}, {what},", needed_bytes)
+            return
+        try:
+            checks.fits_in_memory(f"If it runs all its rounds and uses every link, then {what} it", needed_bytes)
+        except SettingError as error:
+            self._warn(setup.label, f"{error}.")
+
+    def _check_compression(self, setup: Setup) -> None:
+        compression = setup.algorithm.compression
+        if compression is None or compression.entries_sent == 1 or setup.algorithm.suits_sparse_messages:
+            return
+        wait_rounds = 1 / compression.entries_sent - 1
+        if not compression.error_feedback:
+            harm = "Without error feedback, the entries that a sparse message leaves out read as zero and shrink models"
+        elif setup.rounds < _SWEEPS_TO_LEARN * wait_rounds:
+            harm = (
+                f"A link carries each entry once in about {round(wait_rounds + 1, 1):,g} rounds, of {setup.rounds:,} in all, "
+                "and in between its stale copy pulls models back"
+            )
+        else:
+            return
+        self._warn(
+            setup.label,
+            f"{harm}, so it may do worse than no communication at all. Send a larger fraction, or use ds.Quantise.",
+        )
 
     def _check_assumptions(self, setup: Setup) -> None:
         algorithm, graphs = setup.algorithm, setup.graphs

@@ -25,6 +25,7 @@ class DPDOPFO(Algorithm):
     """
 
     needs_bounded_set = needs_doubly_stochastic = True
+    models_per_message, max_age = 2, None
     adjacency = "replace_one"  # As the paper defines it.
 
     def __init__(
@@ -81,7 +82,7 @@ class DPDOPFO(Algorithm):
             scale = step * math.sqrt(size) * client.constraint.diameter / self.round_epsilon  # Lemma 1
             values = {name: v + client.rng.laplace(0, scale, size).astype(v.dtype) for name, v in values.items()}
         client.broadcast(**values)
-        return client.gather(patience_s, missing="reuse", max_age=None)
+        return client.gather(patience_s, missing="reuse", max_age=self.max_age)
 
     def _gradient(self, client: Client, z: Array) -> Program:
         if self.local_epochs is None:

@@ -18,6 +18,7 @@ class FrankWolfe(Algorithm):
     """
 
     needs_bounded_set = needs_doubly_stochastic = True
+    models_per_message = 2  # Over its two exchanges.
 
     def __init__(self, step: Step = _classical_step, **options: Unpack[Options]) -> None:
         super().__init__(**options)

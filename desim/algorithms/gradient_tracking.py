@@ -11,6 +11,7 @@ class GradientTracking(Algorithm):
     """
 
     needs_doubly_stochastic = True
+    models_per_message = 2
 
     def run(self, client: Client) -> Program:
         x = client.initial_model

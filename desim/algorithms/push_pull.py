@@ -12,6 +12,8 @@ class PushPull(SharingAlgorithm):
     With `running_sums`, no part of y is lost with a message or in a crash.
     """
 
+    models_per_message = 2
+
     def run(self, client: Client) -> Program:
         x = client.initial_model
         first_g = yield client.gradient(x)

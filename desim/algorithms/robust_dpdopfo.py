@@ -39,6 +39,7 @@ class RobustDPDOPFO(Algorithm):
     """
 
     needs_bounded_set = True
+    models_per_message = models_per_link = 2
     step: Callable[[int], float] = _FIXED.step  # Stands for the default: `run` takes the one for its problem.
 
     def __init__(
@@ -67,6 +68,8 @@ class RobustDPDOPFO(Algorithm):
         self.running_sums = True if running_sums is None and heal == 0 else running_sums
         if self.running_sums:
             self.needs_recurring_links = True
+        elif self.running_sums is not None:
+            self.models_per_link = 0
 
     def run(self, client: Client) -> Program:
         step, momentum, heal = self._rates(client)

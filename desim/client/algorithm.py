@@ -68,6 +68,10 @@ class Algorithm(ABC):
     needs_bounded_set = False  # Refused without one.
     needs_doubly_stochastic = False  # Warned of without such weights.
     needs_recurring_links = False  # Warned of if links are rarely used twice.
+    suits_sparse_messages = False  # Else warned of if they carry too little for models to be averaged.
+    models_per_message: float = 1  # This and the next two are for the estimate of memory.
+    models_per_link: float = 0  # What it keeps for each link ever used. If it needs recurring links, 2 by default.
+    max_age: int | None = 2  # None if its gathers keep a neighbour's last message however old.
     asynchronous = False  # Each client counts rounds for itself, so no message is late or early.
     cpu_limit_s = 30.0  # The processor time that `run` may take between two yields.
 

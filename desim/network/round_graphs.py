@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from desim.arrays import Array
 from desim.network.graph import RoundGraph
 from desim.network.topology import Cycle, TimedTopology, Topology, simple_graph
 
@@ -72,5 +73,20 @@ class Graphs:
 
     def recurrence(self) -> float:
         """The share of one round's links that the rounds before it used too."""
-        links = [graph.src * graph.clients + graph.dst for graph in map(self.numbered, range(1, _RECENT_ROUNDS + 2))]
+        links = self._links_by_round(range(1, _RECENT_ROUNDS + 2))
         return float(np.isin(links[-1], np.concatenate(links[:-1])).mean()) if len(links[-1]) else 1.0
+
+    def links_used(self, rounds: int) -> float:
+        """About how many links so many rounds use in all. The first rounds are counted, and later ones are taken to
+        use up the remaining pairs of clients at the rate of the second half of those."""
+        numbers = self.distinct(rounds)
+        links = self._links_by_round(numbers[:_RECENT_ROUNDS])
+        used, pairs = len(np.unique(np.concatenate(links))), self.topology.clients * (self.topology.clients - 1)
+        if len(numbers) == len(links) or used == pairs:
+            return used
+        half = _RECENT_ROUNDS // 2
+        still_unused = (pairs - used) / (pairs - len(np.unique(np.concatenate(links[:half]))))
+        return float(pairs - (pairs - used) * still_unused ** ((len(numbers) - _RECENT_ROUNDS) / half))
+
+    def _links_by_round(self, numbers: range) -> list[Array]:
+        return [graph.src * graph.clients + graph.dst for graph in map(self.numbered, numbers)]

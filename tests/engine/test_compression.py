@@ -5,6 +5,7 @@ import pytest
 from support import algorithm, centres, journeys, rows, simulate
 
 import desim as ds
+from desim.planning import Plan
 
 
 @pytest.mark.parametrize(
@@ -128,3 +129,21 @@ def test_sparse_running_sums_lose_nothing_in_a_crash(error_feedback):
     network = ds.Network(ds.ring(5), ds.Link(0.5), faults=[ds.Crash(1, 5.1, 5.2)])
     run = simulate(method, network=network, problem=ds.Quadratic(points), round_s=1, rounds=30)
     np.testing.assert_allclose(run.models["a"].sum(axis=0), points.sum(axis=0), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("compression", "rounds", "warning"),
+    [
+        (ds.TopK(0.01), 100, "once in about 100 rounds, of 100 in all"),
+        (ds.RandomK(0.1), 100, "worse than no communication"),
+        (ds.TopK(0.5, error_feedback=False), 1000, "read as zero"),
+        (ds.TopK(0.1), 200, None),
+        (ds.TopK(1, error_feedback=False), 1, None),
+        (ds.Quantise(4), 1, None),
+    ],
+)
+def test_messages_too_sparse_to_average_are_warned_of(compression, rounds, warning):
+    methods = {"a": ds.DGD(compression=compression), "suited": algorithm(None, suits_sparse_messages=True)}
+    methods["suited"].compression = compression
+    warnings = Plan(ds.Scenario(ds.Network(ds.ring(5)), ds.Quadratic(centres(5)), methods, rounds), 0).warnings
+    assert [label for label, text in warnings if warning in text] == ["a"] if warning else warnings == []
