@@ -3,6 +3,7 @@
 Every round is one local epoch. `data` is mnist or fashion_mnist, and a smaller `alpha` makes clients' data less alike:
 the figures use 0.5, and the table 0.85, 0.65 and 0.45. The paper names no feasible set, so each layer gets a
 spectral-norm ball. DPDOPFO runs with the published noise and without any.
+`exchanges=2` is the paper's exact form; the manual's figures were measured with 1.
 """
 
 import desim as ds
@@ -32,6 +33,7 @@ def scenario(
     loss: float = 0.0,
     latency_s: float = 0.0,
     quick: bool = False,
+    exchanges: int = 1,
 ) -> ds.Scenario:
     images = getattr(ds, checks.choice("data", data, DATA))(records=1000 if quick else None)
     mean_epoch = max(1, round(len(images.targets) / CLIENTS / BATCH_SIZE))
@@ -39,8 +41,8 @@ def scenario(
         network=ds.Network(ds.random_directed(CLIENTS, degree=3), ds.Link(latency_s=latency_s, loss=loss)),
         problem=ds.Neural(ds.cnn(), images, ds.Dirichlet(alpha), ds.PerLayer("spectral"), batch_size=BATCH_SIZE),
         algorithms={
-            "dpdopfo": ds.DPDOPFO(step=0.05, round_epsilon=round_epsilon, local_epochs=1),
-            "dpdopfo_no_noise": ds.DPDOPFO(step=0.05, local_epochs=1),
+            "dpdopfo": ds.DPDOPFO(step=0.05, round_epsilon=round_epsilon, local_epochs=1, exchanges=exchanges),
+            "dpdopfo_no_noise": ds.DPDOPFO(step=0.05, local_epochs=1, exchanges=exchanges),
             "fedavg": ds.FedAvg(step=0.05, patience_s=1.0),
             "swarm": ds.Swarm(sync_batches=mean_epoch, patience_s=1.0),
             "dgd": EpochDGD(step=0.01),

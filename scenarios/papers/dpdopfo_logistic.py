@@ -15,8 +15,8 @@ def scenario(
         network=ds.Network(ds.random_directed(20, degree=3), ds.Link(latency_s=latency_s, loss=loss)),
         problem=ds.Logistic(images, ds.Dirichlet(0.5), ds.L1Ball(10)),
         algorithms={
-            "dpdopfo": ds.DPDOPFO(step=0.05, round_epsilon=epsilon),
-            "dpdopfo_no_noise": ds.DPDOPFO(step=0.05),
+            "dpdopfo": ds.DPDOPFO(step=0.05, round_epsilon=epsilon, exchanges=2),
+            "dpdopfo_no_noise": ds.DPDOPFO(step=0.05, exchanges=2),
             "dp_psgd": ds.DPPSGD(step=0.03, round_epsilon=epsilon),
             "psgd": ds.PSGD(step=0.5),
             "frank_wolfe": ds.FrankWolfe(),

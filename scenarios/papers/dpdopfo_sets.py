@@ -40,8 +40,8 @@ def scenario(
         network=ds.Network(ds.random_directed(clients, degree=3), ds.Link(latency_s=latency_s, loss=loss)),
         problem=ds.Quadratic(centres, sets[checks.choice("feasible_set", feasible_set, sets)]()),
         algorithms={
-            "oracle": ds.DPDOPFO(step=lambda t: 2 / (t + 2)),
-            "projection": ds.DPDOPFO(projection_step=0.1),
+            "oracle": ds.DPDOPFO(step=lambda t: 2 / (t + 2), exchanges=2),
+            "projection": ds.DPDOPFO(projection_step=0.1, exchanges=2),
         },
         rounds=min(rounds, 10) if quick else rounds,
         round_s=1.0,

@@ -7,6 +7,8 @@ from support import algorithm, centres, journeys, rows, simulate
 import desim as ds
 from desim.planning import Plan
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*worse than no communication")
+
 
 @pytest.mark.parametrize(
     ("compression", "size_bytes"),
@@ -108,7 +110,6 @@ def test_the_two_ends_of_a_link_still_agree_after_a_crash():
     assert read[3] == values[2]
 
 
-@pytest.mark.filterwarnings("ignore::desim.errors.DesimWarning")
 @pytest.mark.parametrize("error_feedback", [True, False])
 def test_sparse_running_sums_lose_nothing_in_a_crash(error_feedback):
     points = centres(5, 10)
