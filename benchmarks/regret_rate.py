@@ -18,10 +18,11 @@ def measure(rounds: int, growth: float, seed: int) -> tuple[float, float]:
     """One run's regret per round, and the corollary's bound per round without its constant."""
     centres = 0.5 * np.random.default_rng(seed).standard_normal((CLIENTS, DIMENSION))
     problem = ds.DriftingQuadratic(centres, ds.L1Ball(2), drift=0.2 * rounds ** (growth - 1), orbit=0.5)
+    step = ds.corollary_step(problem, CLIENTS, rounds, beta=BETA, seed=seed)
     scenario = ds.Scenario(
         ds.Network(ds.random_directed(CLIENTS, degree=3)),
         problem,
-        {"dpdopfo": ds.DPDOPFO(step=ds.corollary_step(problem, CLIENTS, rounds, beta=BETA, seed=seed))},
+        {"dpdopfo": ds.DPDOPFO(step, exchanges=2)},
         rounds=rounds,
         evaluation=ds.Evaluation(every=1),
     )

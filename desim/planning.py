@@ -134,8 +134,8 @@ class Plan:
             harm = "Without error feedback, the entries that a sparse message leaves out read as zero and shrink models"
         elif setup.rounds < _SWEEPS_TO_LEARN * wait_rounds:
             harm = (
-                f"A link carries each entry once in about {round(wait_rounds + 1, 1):,g} rounds, of {setup.rounds:,} in all, "
-                "and in between its stale copy pulls models back"
+                f"A link carries each entry once in about {round(wait_rounds + 1, 1):,g} rounds, "
+                f"of {setup.rounds:,} in all, and in between its stale copy pulls models back"
             )
         else:
             return
