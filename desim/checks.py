@@ -80,6 +80,17 @@ def listed(name: str, value: Any, example: str) -> tuple[Any, ...]:
     return tuple(value)
 
 
+def measured(name: str, value: Any) -> float:
+    """Any one number, also as an array or a tensor. NaN stands for none."""
+    if type(value) is float:
+        return value
+    number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+    if not isinstance(number, Real):
+        found = f"an array of shape {tuple(value.shape)}" if getattr(value, "shape", ()) else type(value).__name__
+        raise SettingError(f"{name} must be one number, not {found}")
+    return float(number)
+
+
 def instance(name: str, value: Any, kind: Any, example: str) -> None:
     if not isinstance(value, kind):
         found = f"the class {value.__name__}: call it" if isinstance(value, type) else type(value).__name__

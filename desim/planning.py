@@ -82,7 +82,7 @@ class Plan:
         rounds = algorithm.rounds or scenario.rounds
         stops_early = scenario.stop_s is not None or scenario.stop_accuracy is not None
         budgeted_rounds = min(rounds, _ROUNDS_OF_AN_EARLY_STOP) if stops_early else rounds
-        every, sample = evaluation.plan(scenario.evaluation, self.objective, budgeted_rounds, self.seed)
+        every, sample = evaluation.plan(scenario.evaluation, self.objective, network, budgeted_rounds, self.seed)
         if algorithm.needs_bounded_set and math.isinf(self.objective.constraint.diameter):
             raise SettingError(
                 f"algorithm {label!r} takes Frank–Wolfe steps, which need a bounded feasible set: "
@@ -101,7 +101,9 @@ class Plan:
             patience_s=patience_s,
             round_s=round_s,
             horizon_rounds=scenario.horizon_rounds,
-            evaluation=EvaluationPlan(every, sample, self._comparators(rounds) if every == 1 else None),
+            evaluation=EvaluationPlan(
+                every, sample, self._comparators(rounds) if every == 1 else None, scenario.evaluation.metrics
+            ),
             stop_s=scenario.stop_s,
             stop_accuracy=scenario.stop_accuracy,
         )

@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,7 +23,8 @@ from desim.privacy.ledger import Ledger
 from desim.scenario import Scenario
 from desim.scenario_file import ScenarioFile, as_function
 from desim.setup import Setup
-from desim.trace.schema import SUMMARY
+from desim.trace import schema
+from desim.trace.folder import SCHEMAS
 from desim.trace.writer import RunWriter, check_vacant
 from desim.views.run import Run
 
@@ -130,9 +132,10 @@ class _Recording:
 
     def _simulate(self, writer: RunWriter, setup: Setup, entry: dict[str, Any], on_round: Any) -> None:
         with _rare_collections():
-            summary, models, ledger, entry["gathers"] = simulate(setup, writer.append, on_round)
-        self._state_privacy(setup, entry, ledger)
-        if not summary["rounds"] and summary["status"] == "complete":
+            outcome = simulate(setup, partial(self._append, writer), on_round)
+        summary, entry["gathers"] = outcome.summary, outcome.gathers
+        self._state_privacy(setup, entry, outcome.ledger)
+        if "loss" not in summary and summary["status"] == "complete" and not summary["rounds"]:
             entry["notes"].append("No client reported a model, so nothing was measured: see client.report(x).")
             warn(f"{setup.label}: {entry['notes'][-1]}")
         if entry["network"] is None:
@@ -142,9 +145,10 @@ class _Recording:
             parts = manifest.graph_parts(setup.graphs, setup.label, 1)
         for part in parts:
             writer.append("graphs", part)
-        writer.write_models(entry["position"], models)
+        writer.write_models(entry["position"], outcome.models)
         self._summary.append(summary)
-        writer.write_table("summary", pa.Table.from_pylist(self._summary, schema=SUMMARY))
+        columns = schema.with_measures(schema.SUMMARY, self._info["measures"])
+        writer.write_table("summary", pa.Table.from_pylist(self._summary, schema=columns))
         writer.write_manifest(self._info)
 
     def _state_privacy(self, setup: Setup, entry: dict[str, Any], ledger: Ledger) -> None:
@@ -153,6 +157,16 @@ class _Recording:
         for sentence in troubles:
             self._info["warnings"].append(f"{setup.label}: {sentence}")
             warn(self._info["warnings"][-1])
+
+    def _append(self, writer: RunWriter, name: str, table: pa.Table) -> None:
+        """All parts of a table have the same columns, as other readers expect, though a report can bring a new one."""
+        if name in schema.WITH_MEASURES:
+            measures = self._info["measures"]
+            if new := [column for column in table.column_names if column not in (*SCHEMAS[name].names, *measures)]:
+                measures += new
+                writer.widen(self._info)
+            table = schema.widened(table, schema.with_measures(SCHEMAS[name], measures))
+        writer.append(name, table)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ class Scenario:
 
     `compute_s` is the simulated time of one minibatch gradient, for all clients or as a list with one each. A client
     waits up to `patience_s` for its neighbours, by default enough for slow messages; `round_s` sets a fixed timetable
-    instead. A run ends after `rounds`, at `stop_s`, or when the mean accuracy reaches `stop_accuracy`. A message more
+    instead. A run ends after `rounds`, at `stop_s`, or when its curve reaches `stop_accuracy`. A message more
     than `horizon_rounds` ahead of a client that gathers is dropped.
     """
 

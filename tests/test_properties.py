@@ -121,7 +121,7 @@ def any_scenarios(draw):
 
 def play(scenario, run_seed):
     """In memory, since ten thousand run folders would take most of the time."""
-    tables = {"events": [], "metrics": []}
+    tables = {name: [] for name in ("events", "metrics", "server_metrics", "curve")}
     outcome = simulate(Plan(scenario, run_seed).setups[0], lambda name, part: tables[name].append(part))
     return tables, outcome
 

@@ -21,6 +21,7 @@ from desim.errors import AlgorithmError, Diverged, SettingError
 from desim.network.effects import Site
 from desim.privacy.release import MECHANISMS, Release
 from desim.seeds import stream
+from desim.trace.names import check_measure_name
 
 
 class Client:
@@ -101,8 +102,14 @@ class Client:
         while host.next_round():
             yield host.round
 
-    def report(self, x: Array) -> None:
-        """Declare the model that ends this round. Without a loop over `rounds`, each report starts the next round."""
+    def report(self, x: Array, **measures: float) -> None:
+        """Declare the model that ends this round. Without a loop over `rounds`, each report starts the next round.
+
+        Each named number becomes a column of the results. No other node sees it.
+        """
+        for name, value in measures.items():
+            check_measure_name(name)
+            measures[name] = checks.measured(name, value)
         model, dtype = self._checked_model(x), self._start.dtype
         if model.dtype is not dtype or not is_frozen(model):
             model = model.astype(dtype)
@@ -111,7 +118,7 @@ class Client:
         turn = self._turn
         turn.count_action()
         if not turn.out_of_rounds:
-            self._host.report(model)
+            self._host.report(model, measures)
             if not turn.counts_rounds and turn.actions > 1:  # A report before all else only states the start.
                 turn.out_of_rounds = not self._host.next_round()
 

@@ -1,6 +1,6 @@
 """What a client needs of an engine, beside the answers to its requests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -65,7 +65,7 @@ class Host(Protocol):
     def next_round(self) -> bool:
         """Move on, past any rounds that went by while the node was down. False after the last."""
 
-    def report(self, model: Array) -> None: ...
+    def report(self, model: Array, measures: Mapping[str, float]) -> None: ...
 
     def send(self, receivers: Sequence[int], message: Message) -> None: ...
 

@@ -17,6 +17,7 @@ class Liveness:
         self.changes = 0
         self.last_finish_s = 0.0
         self.went_down: News[[int]] = News()
+        self.came_up: News[[int]] = News()
         self.came_back: News[[int]] = News()  # Not told of a node that has finished.
         self.wiped: News[[int]] = News()  # It crashes or is about to finish: forget all that is volatile.
         self.crashed: News[[int]] = News()  # It is down, and not just paused. Told of a finished node too.
@@ -39,6 +40,8 @@ class Liveness:
     def come_up(self, node: int) -> None:
         self.changes += 1
         self.down[node] -= 1
+        if not self.down[node]:
+            self.came_up.tell(node)
         if self.is_running(node):
             self.down_s[node] += self._clock.now - self._down_since_s[node]
             self.running += 1

@@ -1,6 +1,6 @@
 """A client's host: it passes each thing that the client does at once to the part that owns it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from desim.arrays import Array
@@ -74,8 +74,8 @@ class Node:
         self.begin_round(following, moving_on=True)
         return True
 
-    def report(self, model: Array) -> None:
-        self._reports.add(self.id, model)
+    def report(self, model: Array, measures: Mapping[str, float]) -> None:
+        self._reports.add(self.id, model, measures)
 
     def send(self, receivers: Sequence[int], message: Message) -> None:
         self._path.send(message, receivers)

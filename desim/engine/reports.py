@@ -1,17 +1,25 @@
-"""Each node's last reported model. It hands the last of each round to the evaluator."""
+"""Each node's last reported model. It tells the evaluator what happens, and when an instant is over."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
 
 from desim.arrays import Array
-from desim.engine.clock import Clock
+from desim.engine.clock import STOP, Clock
 from desim.engine.ending import Ending
 from desim.engine.liveness import Liveness
 from desim.engine.rounds import Rounds
 from desim.engine.watchdog import Watchdog
-from desim.errors import Diverged
 from desim.measure.evaluator import Evaluator
+from desim.measure.results import Moment
+from desim.measure.scores import MeasureError
 from desim.setup import Setup
 
 
 class Reports:
+    """`work` gives the bytes sent and the gradients computed so far."""
+
     def __init__(
         self,
         setup: Setup,
@@ -21,27 +29,72 @@ class Reports:
         ending: Ending,
         watchdog: Watchdog,
         evaluator: Evaluator,
+        work: Callable[[], tuple[int, int]],
     ) -> None:
-        self._clock, self._rounds, self._ending, self._watchdog = clock, rounds, ending, watchdog
-        self._evaluator, self._clients = evaluator, setup.network.clients
+        self._clock, self._liveness, self._rounds, self._ending = clock, liveness, rounds, ending
+        self._watchdog, self._evaluator, self._work, self._clients = watchdog, evaluator, work, setup.network.clients
         self.models = [setup.objective.initial_model] * setup.nodes  # They survive a crash.
-        self._reported_s: list[float | None] = [None] * setup.nodes
+        self._point_due = False
+        self._new_round_s = -1.0  # When a round was last reported for the first time.
         liveness.wiped.subscribe(self.commit)
-        for news in (liveness.went_down, liveness.came_back, liveness.retired):
-            news.subscribe(lambda node: evaluator.set_away(node, not liveness.is_running(node)))
+        for news in (liveness.went_down, liveness.came_up, liveness.retired):
+            news.subscribe(self._liveness_changed)
+        self._plan_point()
 
-    def add(self, node: int, model: Array) -> None:
-        self.models[node], self._reported_s[node] = model, self._clock.now
+    def add(self, node: int, model: Array, measures: Mapping[str, float]) -> None:
+        self.models[node], round, now = model, self._rounds.of[node], self._clock.now
+        if round > self._evaluator.round:
+            if now == self._new_round_s and self._point_due:  # Rounds that take no time get a point each.
+                self._point()
+            self._new_round_s = now
+        if self._measuring(self._evaluator.report, node, round, now, model, measures):
+            self._plan_point()
 
     def commit(self, node: int) -> None:
-        """The node's round is over. Measuring runs inside the algorithm's call, but is neither its time nor fault."""
-        time_s, watchdog = self._reported_s[node], self._watchdog
-        if time_s is not None and node < self._clients:
-            self._reported_s[node] = None
-            running, watchdog.running = watchdog.running, False
-            try:
-                self._evaluator.add(node, self._rounds.of[node], time_s, self.models[node])
-            except Diverged:
-                self._ending.stop("divergence")
+        """The node's round is over."""
+        self._measuring(self._evaluator.end_round, node)
+
+    def finish(self) -> dict[str, Any]:
+        """The results at the run's end, by column."""
+        if self._ending.cause != "divergence":
+            for node in range(len(self.models)):
+                self.commit(node)
+        self._measuring(self._evaluator.settle, np.array(self.models[: self._clients]))
+        cause = self._ending.cause
+        has_result = cause == "accuracy" or (cause != "divergence" and self._evaluator.round > 0)
+        return self._evaluator.finish(self._moment(self._ending.time_s), has_result=has_result)
+
+    def _liveness_changed(self, node: int) -> None:
+        liveness, up = self._liveness, not self._liveness.down[node]
+        if node < self._clients:
+            self._evaluator.set_away(node, not liveness.is_running(node))
+            # Faults go on while the last messages arrive, but the run has ended.
+            if up != self._evaluator.is_up(node) and (liveness.unfinished or self._clock.now <= self._ending.time_s):
+                self._evaluator.set_up(node, up)
+                self._plan_point()
+
+    def _plan_point(self) -> None:
+        if not self._point_due:
+            self._point_due = True
+            self._clock.call_at(self._clock.now, STOP, self._point)
+
+    def _point(self, _: None = None) -> None:
+        due, self._point_due = self._point_due, False
+        going_on = self._liveness.unfinished and not self._ending.cause  # The last point is for `finish` to add.
+        if due and going_on and self._measuring(self._evaluator.mark, self._moment(self._clock.now)):
+            self._ending.stop("accuracy")
+
+    def _moment(self, time_s: float) -> Moment:
+        return Moment(time_s, self._evaluator.round, *self._work())
+
+    def _measuring(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """Measuring may run inside the algorithm's call, but is neither its time nor its fault."""
+        watchdog = self._watchdog
+        running, watchdog.running = watchdog.running, False
+        try:
+            return call(*arguments)
+        except MeasureError as error:
+            self._ending.fail(error)
+        finally:
             watchdog.running = running
             watchdog.resumptions += 1

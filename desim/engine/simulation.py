@@ -31,7 +31,6 @@ from desim.engine.rounds import Rounds
 from desim.engine.supervisor import Supervisor
 from desim.engine.watchdog import Watchdog
 from desim.engine.wire.path import Path
-from desim.errors import Diverged
 from desim.measure.evaluator import Evaluator
 from desim.privacy import verdict
 from desim.privacy.ledger import Ledger
@@ -86,10 +85,19 @@ class _Simulation:
             ledger,
             rounds=setup.rounds,
             stop_accuracy=setup.stop_accuracy,
-            sink=sink and partial(sink, "metrics"),
-            on_target=partial(ending.stop, "accuracy"),
+            sink=sink,
+            on_diverged=partial(ending.stop, "divergence"),
         )
-        self._reports = Reports(setup, clock, liveness, rounds, ending, watchdog, self._evaluator)
+        self._reports = Reports(
+            setup,
+            clock,
+            liveness,
+            rounds,
+            ending,
+            watchdog,
+            self._evaluator,
+            lambda: (path.sent_bytes, computer.gradients),
+        )
 
         jobs = Jobs(objective, setup.rounds, algorithm.delta, algorithm.adjacency)
         samplers = [
@@ -131,35 +139,28 @@ class _Simulation:
                 self._clock.play()
                 self._supervisor.fail_if_stalled()
                 self._path.drop_all()
+                results = {} if self._ending.failure else self._reports.finish()
                 if self._ending.failure is not None:
                     raise self._ending.failure
-                return self._outcome()
+                return self._outcome(results)
         finally:
             self._path.drop_all()
             self._log.flush()
             self._evaluator.flush()
 
-    def _outcome(self) -> Outcome:
-        clients, ending = range(self._setup.network.clients), self._ending
-        models = np.array(self._reports.models[: len(clients)])
-        if ending.cause != "divergence":
-            for client in clients:
-                self._reports.commit(client)
-        try:
-            self._evaluator.finish(models)
-        except Diverged:
-            ending.stop("divergence")
+    def _outcome(self, results: dict[str, Any]) -> Outcome:
+        clients, cause = range(self._setup.network.clients), self._ending.cause
         self._log.flush()
-        verdict.close(self._ledger, ending.cause)
-        diverged = ending.cause == "divergence"
+        verdict.close(self._ledger, cause)
+        status = "diverged" if cause == "divergence" else "complete" if results["clients_up"] else "all_down"
         summary = {
             "algorithm": self._setup.label,
-            "status": "diverged" if diverged else "complete",
-            "stopped_by": ending.cause,
-            "rounds": max(self._evaluator.last_round),
-            "time_s": ending.time_s,
-            **({} if diverged else self._evaluator.means()),
+            "status": status,
+            "stopped_by": "crashes" if status == "all_down" and cause == "rounds" else cause,
+            "rounds": results.pop("round"),
+            **results,
             **self._log.totals,
             **self._ledger.summary(clients),
         }
+        models = np.array(self._reports.models[: len(clients)])
         return Outcome(summary, models, self._ledger, self._path.mailboxes.gathered)

@@ -1,43 +1,38 @@
-"""Measures reported models. It takes no simulated time and, but for stopping a run, changes no event."""
+"""Measures reported models. It takes no simulated time and, but for stopping a run, changes no event.
+
+An engine tells it, in order of time, of each `report`, of each `end_round`, and of who is up. When all of an instant
+has been told, it calls `mark` for a point of the curve.
+"""
 
 import math
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from desim.arrays import Array
-from desim.errors import Diverged
+from desim.errors import AlgorithmError
+from desim.measure.consensus import OpenRounds, set_consensus
+from desim.measure.curve import Curve
 from desim.measure.evaluation import EvaluationPlan
 from desim.measure.regret import Regret
 from desim.measure.report import Report
-from desim.measure.scores import score, set_consensus
+from desim.measure.results import Moment, Results
+from desim.measure.rows import Rows
+from desim.measure.scores import score
 from desim.privacy.ledger import Ledger
 from desim.problems.base import Objective
-from desim.trace.schema import METRICS
 
 DIVERGED_LOSS_RATIO = 1e10  # Times the initial loss, or times 1 if that is less.
-_OPEN_ROUND_BYTES = 2**28
-_PART_ROWS = 2**15
-_MEASURED = METRICS.names[METRICS.names.index("time_s") + 1 :]
-
-
-@dataclass
-class _OpenRound:
-    """A round that some client has yet to pass. Only the sum of all models is kept, and the sampled ones."""
-
-    total: Array
-    awaited: int  # The clients that are up and have yet to pass it.
-    models: int = 0
-    reports: list[Report] = field(default_factory=list)
+_MOST_MEASURES = 100
+_BY_ROUND = ("regret", "static_regret", "regret_per_round", "consensus_error")  # Known only once a round is over.
 
 
 class Evaluator:
-    """`on_target` is called when the mean accuracy reaches `stop_accuracy`."""
+    """The server's number is that of the clients. `sink` takes a table's name and a part of it."""
 
     def __init__(
         self,
@@ -49,129 +44,176 @@ class Evaluator:
         *,
         rounds: int,
         stop_accuracy: float | None,
-        sink: Callable[[pa.Table], None] | None,
-        on_target: Callable[[], None],
+        sink: Callable[[str, pa.Table], None] | None,
+        on_diverged: Callable[[], None],
     ) -> None:
-        self._label, self._sites, self._objective, self._plan, self._ledger = label, sites, objective, plan, ledger
-        self._rounds, self._stop_accuracy, self._sink, self._on_target = rounds, stop_accuracy, sink, on_target
-        self._clients, start = len(sites), objective.initial_model
-        self._sampled = set(self._plan.clients)
-        self.last_round = [0] * self._clients
-        self._away: set[int] = set()
-        self._open: dict[int, _OpenRound] = {}
-        self._closed_round = 0
-        self._max_open = int(np.clip(_OPEN_ROUND_BYTES // ((len(self._sampled) + 2) * (start.nbytes + 400)), 2, 512))
-        self._unmeasured: list[Report] = []
-        self._passed_over: dict[int, Report] = {}  # Each client's last report, if it fell between evaluations.
-        self._rows: list[tuple[Any, ...]] = []
-        initial_loss = float(self._objective.losses(start[None], 1)[0]) if self._sampled else 0.0
+        self._objective, self._plan, self._ledger, self._rounds = objective, plan, ledger, rounds
+        self._server, self._on_diverged = len(sites), on_diverged
+        self._sampled = {*plan.clients, self._server} if plan.clients else set()
+        self.measures = list(plan.metrics)  # The user's own, with those that reports bring.
+        self.round = 0  # The latest that any node has reported.
+        self._start = Report(self._server, 0, 0.0, objective.initial_model)
+        if self._sampled:
+            score(objective, plan.metrics, [self._start], 1)
+        initial_loss = self._start.values.get("loss", 0.0)
         # With a bounded set, a huge loss comes from added noise. That is a result, and only overflow ends the run.
-        bounded = math.isfinite(self._objective.constraint.diameter)
+        bounded = math.isfinite(objective.constraint.diameter)
         self._loss_limit = sys.float_info.max if bounded else DIVERGED_LOSS_RATIO * max(1.0, abs(initial_loss))
         self._regret = plan.comparators and Regret(objective, plan.comparators, initial_loss)
-        self._latest: dict[int, Report] = {}
+        self._open = OpenRounds(len(sites), len(plan.clients), objective.initial_model.nbytes, self._write)
+        self._most_unscored = (self._open.most + 1) * (len(self._sampled) + 1)
+        curve_sink = sink and partial(sink, "curve")
+        self._results = Results(
+            label, len(sites), plan.clients, self._start.values, self.measures, stop_accuracy, self._score, curve_sink
+        )
+        self._current: dict[int, tuple[int, Array, Report | None]] = {}  # The last report of each round under way.
+        self._told: dict[int, dict[str, float]] = {}  # Each node's latest value of each measure that it reports.
+        self._unscored: list[Report] = []
+        self._uncharged: list[Report] = []
+        self._unwritten: list[Report] = []  # The server's, which wait for no round to close.
+        self._passed_over: dict[int, Report] = {}  # Each node's last report, if it fell between evaluations.
+        self._last: dict[int, Report] = {}
+        self._client_rows, self._server_rows = (
+            Rows(label, [*sites, "server"], self.measures, sink and partial(sink, name))
+            for name in ("metrics", "server_metrics")
+        )
 
-    def add(self, client: int, round: int, time_s: float, model: Array) -> None:
-        report = None
-        if client in self._sampled:
-            report = self._passed_over[client] = Report(client, round, time_s, model)
-            if self._ledger.releases:
-                report.account = self._ledger.spending(client), self._ledger.guarantee(client)
-        if round % self._plan.every == 0 or round == self._rounds:
-            self._enter(round, model, report)
-        previous, self.last_round[client] = self.last_round[client], round
-        if self._open and client not in self._away:
-            self._pass([round] if previous == round - 1 else sorted(r for r in self._open if previous < r <= round))
-        if len(self._open) > self._max_open:
-            self._close(min(self._open))
-        if self._stop_accuracy is not None and len(self._unmeasured) >= len(self._sampled):
-            self._measure()
+    def report(self, node: int, round: int, time_s: float, model: Array, told: Mapping[str, float]) -> bool:
+        """`told` holds the node's own measures. True if the curve needs a point."""
+        if round > self.round:
+            self.round = round
+        if told:
+            self._learn(told)
+        if node not in self._sampled:
+            self._current[node] = round, model, None
+            return False
+        report = Report(node, round, time_s, model)
+        if (told or self._told) and (earlier := self._current.get(node)) and earlier[2]:
+            report.told = earlier[2].told
+        if told:
+            report.told = {**(report.told or {}), **told}
+            self._told[node] = {**self._told.get(node, {}), **told}
+        self._current[node] = round, model, report
+        if self._is_measured(round):
+            self._enter(report)
+            if len(self._unscored) > self._most_unscored:
+                self._score()
+            return True
+        if node == self._server and not self._results.curve.latest(node):
+            self._results.report(node, self._start.values)
+            return True
+        return False
 
-    def _enter(self, round: int, model: Array, report: Report | None) -> None:
+    def end_round(self, node: int) -> None:
+        """Its last report in the round becomes a row."""
+        if node not in self._current:
+            return
+        round, model, report = self._current.pop(node)
+        measured = self._is_measured(round)
         if report is not None:
-            del self._passed_over[report.client]
-            self._unmeasured.append(report)
-        if round not in self._open:
-            awaited = sum(last < round and client not in self._away for client, last in enumerate(self.last_round))
-            self._open[round] = _OpenRound(np.zeros(len(model)), awaited)
-        entry = self._open[round]
-        entry.total += model
-        entry.models += 1
-        if report is not None:
-            entry.reports.append(report)
+            if self._ledger.releases and node != self._server:
+                report.account = self._ledger.spending(node), self._ledger.guarantee(node)
+            if measured:
+                self._passed_over.pop(node, None)
+                self._uncharged.append(report)
+            else:
+                self._passed_over[node] = report
+        if node != self._server:
+            if measured:
+                self._open.enter(round, model, report)
+            self._open.passed(node, round)
+        elif measured and report is not None:
+            self._unwritten.append(report)
+            if len(self._unwritten) >= self._open.most:
+                self._write([])
+
+    def set_up(self, client: int, up: bool) -> None:
+        self._results.set_up(client, up)
 
     def set_away(self, client: int, away: bool) -> None:
-        """A round does not stay open for a client that is down or has ended."""
-        if client < self._clients and away != (client in self._away):
-            self._away.add(client) if away else self._away.remove(client)
-            for round, entry in self._open.items():
-                if self.last_round[client] < round:
-                    entry.awaited += -1 if away else 1
+        """Whether it is down or has ended, so that no round waits for it."""
+        self._open.set_away(client, away)
 
-    def _pass(self, rounds: list[int]) -> None:
-        for round in rounds:
-            if (entry := self._open.get(round)) is not None:
-                entry.awaited -= 1
-                if not entry.awaited:
-                    for earlier in sorted(number for number in self._open if number <= round):
-                        self._close(earlier)
+    def mark(self, moment: Moment) -> bool:
+        """True if the curve has reached `stop_accuracy`."""
+        return self._results.mark(moment)
 
-    def _close(self, round: int) -> None:
-        self._measure()
-        entry = self._open.pop(round)
-        if entry.reports and round > self._closed_round:  # The mean of a round that was closed before is gone.
-            set_consensus(entry.reports, entry.total / entry.models)
-        self._closed_round = max(self._closed_round, round)
-        self._write(entry.reports)
+    def settle(self, final_models: Array) -> None:
+        """Close what is open, and measure each node's last model if it fell between evaluations."""
+        self._open.close_all()
+        last = list(self._passed_over.values())
+        for report in last:
+            self._enter(report)
+        self._uncharged += last
+        if clients := [report for report in last if report.client != self._server]:
+            set_consensus(clients, final_models.mean(axis=0, dtype=float))
+        self._write(last)
 
-    def _measure(self) -> None:
-        reports, self._unmeasured = self._unmeasured, []
+    def finish(self, moment: Moment, *, has_result: bool) -> dict[str, Any]:
+        """The summary's columns: the curve's last point and, by the same rule, those that go by round."""
+        point = self._results.finish(moment, has_result=has_result)
+        if not has_result:
+            return point
+        ends = Curve(self._server, self._plan.clients, {})
+        for node, report in self._last.items():
+            ends.report(
+                node, report.values | {"regret_per_round": report.values.get("regret", math.nan) / report.round}
+            )
+        for client in self._plan.clients:
+            ends.set_up(client, self.is_up(client))
+        ends.mark()
+        by_round = ends.take(_BY_ROUND)
+        return point | {name: by_round[name].item() for name in _BY_ROUND if not math.isnan(by_round[name].item())}
+
+    def is_up(self, client: int) -> bool:
+        return self._results.curve.is_up(client)
+
+    def flush(self) -> None:
+        for table in (self._results, self._client_rows, self._server_rows):
+            table.flush()
+
+    def _is_measured(self, round: int) -> bool:
+        return round % self._plan.every == 0 or round == self._rounds
+
+    def _learn(self, told: Mapping[str, float]) -> None:
+        for name in told:
+            if name in self._plan.metrics:
+                raise AlgorithmError(f"{name!r} is one of Evaluation's metrics already: report it under another name")
+            if name not in self.measures:
+                if len(self.measures) >= _MOST_MEASURES:
+                    raise AlgorithmError(f"a run has at most {_MOST_MEASURES} measures: use one name in every round")
+                self.measures.append(name)
+
+    def _enter(self, report: Report) -> None:
+        self._unscored.append(report)
+        told = self._told.get(report.client)
+        self._results.report(report.client, report.values if told is None else ChainMap(report.values, told))
+
+    def _score(self) -> bool:
+        """False if a loss has run away."""
+        reports, self._unscored = self._unscored, []
         by_round = defaultdict(list)
         for report in reports:
             by_round[report.round if self._objective.changes else 1].append(report)
         for round, group in by_round.items():
-            score(self._objective, group, round)
-        if self._regret is not None:
-            self._regret.charge(reports)
-        self._latest.update((report.client, report) for report in reports)
-        if not all(report.values["loss"] <= self._loss_limit for report in reports):
-            raise Diverged
-        if self._stop_accuracy is not None:
-            self._check_target(self._stop_accuracy)
-
-    def _check_target(self, target: float) -> None:
-        present = [self._latest.get(client) for client in self._sampled - self._away]
-        if present and all(present) and np.mean([report.values["accuracy"] for report in present if report]) >= target:
-            self._on_target()
+            score(self._objective, self._plan.metrics, group, round)
+        if wild := [report for report in reports if not report.values["loss"] <= self._loss_limit]:
+            for report in wild:
+                if math.isnan(report.values["loss"]):  # A mean would pass over it.
+                    report.values["loss"] = math.inf
+            self._on_diverged()
+        return not wild
 
     def _write(self, reports: list[Report]) -> None:
+        self._score()
+        ended, self._uncharged = self._uncharged, []
+        if self._regret is not None:
+            self._regret.charge(ended)
+        self._last.update((report.client, report) for report in ended)
+        reports, self._unwritten = [*self._unwritten, *reports], []
         for report in reports:
-            values = report.values
+            values = report.values if report.told is None else report.values | report.told
             if report.account is not None and (epsilon := self._ledger.epsilon(*report.account)) is not None:
                 values = values | {"epsilon": epsilon}
-            who = self._label, report.client, self._sites[report.client]
-            self._rows.append((*who, report.round, report.time_s, *map(values.get, _MEASURED)))
-        if len(self._rows) >= _PART_ROWS:
-            self.flush()
-
-    def flush(self) -> None:
-        rows, self._rows = self._rows, []
-        if rows and self._sink is not None:
-            columns = zip(zip(*rows, strict=True), METRICS.types, strict=True)
-            self._sink(pa.table([pa.array(values, kind, from_pandas=True) for values, kind in columns], schema=METRICS))
-
-    def finish(self, final_models: Array) -> None:
-        """Close what is open, and measure each sampled client's last model if it fell between evaluations."""
-        for round in sorted(self._open):
-            self._close(round)
-        last = self._unmeasured = list(self._passed_over.values())
-        if last:
-            self._measure()
-            set_consensus(last, final_models.mean(axis=0, dtype=float))
-            self._write(last)
-
-    def means(self) -> dict[str, float]:
-        """Over each measured client's last row."""
-        reports = [self._latest[client] for client in sorted(self._latest)]
-        columns = {name: np.array([report.values.get(name, math.nan) for report in reports]) for name in _MEASURED}
-        return {name: float(np.nanmean(values)) for name, values in columns.items() if not np.isnan(values).all()}
+            rows = self._server_rows if report.client == self._server else self._client_rows
+            rows.add(report.client, report.round, report.time_s, values)

@@ -16,3 +16,4 @@ class Report:
     model: Array
     account: tuple[Account | None, str] | None = None  # Accounting is slow, so ε waits until the row is written.
     values: dict[str, float] = field(default_factory=dict)
+    told: dict[str, float] | None = None  # The measures that the node itself reported in this round.

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from desim import blame, checks
 from desim.arrays import Array
 from desim.constraints.base import Unconstrained
+from desim.errors import DesimError
+from desim.measure.evaluation import Metric
 from desim.measure.report import Report
 from desim.problems.base import Objective
 
@@ -13,6 +16,10 @@ from desim.problems.base import Objective
 Score = Callable[[Objective, Array, int], Mapping[str, Array | None]]
 
 _DEAR_FLOPS = 1e6
+
+
+class MeasureError(DesimError):
+    """One of the user's metrics raised, or gave no number."""
 
 
 def _training(objective: Objective, models: Array, round: int) -> dict[str, Array]:
@@ -29,10 +36,17 @@ def _feasibility(objective: Objective, models: Array, round: int) -> dict[str, A
     return {"violation": np.array([objective.constraint.violation(model) for model in models])}
 
 
+def _users(name: str, metric: Metric, models: Array) -> Array:
+    try:  # Each gets a copy, so that none can change what the others see.
+        return np.array([checks.measured("its result", metric(model.copy())) for model in models])
+    except Exception as error:
+        raise MeasureError(f"the metric {name!r} failed: {blame.describe(error)}") from error
+
+
 SCORES: list[Score] = [_training, _testing, _feasibility]
 
 
-def score(objective: Objective, reports: list[Report], round: int) -> None:
+def score(objective: Objective, metrics: Mapping[str, Metric], reports: list[Report], round: int) -> None:
     models = [report.model for report in reports]
     positions = list(range(len(models)))
     if objective.evaluation_flops > _DEAR_FLOPS:  # Followers of one leader hold equal models: measure each once.
@@ -40,14 +54,9 @@ def score(objective: Objective, reports: list[Report], round: int) -> None:
         positions = [first.setdefault(model.tobytes(), len(first)) for model in models]
         models = list(dict(zip(positions, models, strict=True)).values())
     stacked = np.array(models)
-    for measure in SCORES:
-        for name, column in measure(objective, stacked, round).items():
-            if column is not None:
-                for report, value in zip(reports, column[positions].tolist(), strict=True):
-                    report.values[name] = value
-
-
-def set_consensus(reports: list[Report], mean: Array) -> None:
-    distances = np.linalg.norm(np.array([report.model for report in reports]) - mean, axis=1)
-    for report, distance in zip(reports, distances.tolist(), strict=True):
-        report.values["consensus_error"] = distance
+    columns = {name: column for measure in SCORES for name, column in measure(objective, stacked, round).items()}
+    columns |= {name: _users(name, metric, stacked) for name, metric in metrics.items()}
+    for name, column in columns.items():
+        if column is not None:
+            for report, value in zip(reports, column[positions].tolist(), strict=True):
+                report.values[name] = value

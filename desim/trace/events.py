@@ -42,7 +42,7 @@ class EventLog:
 
     def __init__(self, label: str, sink: Callable[[pa.Table], None] | None) -> None:
         self.rows, self.spent = bytearray(), bytearray()
-        self.totals: Counter[str] = Counter(messages=0, dropped=0, late=0, reused=0, bytes=0)
+        self.totals: Counter[str] = Counter(messages=0, dropped=0, lost=0, late=0, reused=0, bytes=0)
         self._label, self._sink = label, sink
         self._written = 0
         self._releases: dict[int, tuple[Any, ...]] = {}
@@ -92,6 +92,7 @@ class EventLog:
         self.totals.update(
             messages=int(sends.sum()),
             dropped=int((kinds == KIND["drop"]).sum()),
+            lost=int(((kinds == KIND["drop"]) & (rows["reason"] != REASON["run_ended"])).sum()),
             late=int((rows["reason"] == REASON["late"]).sum()),
             reused=int((kinds == KIND["reuse"]).sum()),
             bytes=int(rows["bytes"][sends].sum()),

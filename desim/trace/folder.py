@@ -20,6 +20,8 @@ SCENARIO_COPY = "scenario.py"
 SCHEMAS = {
     "events": schema.EVENTS,
     "metrics": schema.METRICS,
+    "server_metrics": schema.METRICS,
+    "curve": schema.CURVE,
     "graphs": schema.GRAPHS,
     "summary": schema.SUMMARY,
     "clients": schema.CLIENTS,
@@ -72,6 +74,11 @@ def open_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def schema_of(run: Opened, name: str) -> pa.Schema:
+    """With the user's own measures."""
+    return schema.with_measures(SCHEMAS[name], run.info.get("measures", ()) if name in schema.WITH_MEASURES else ())
+
+
 def scan(run: Opened, name: str, columns: Sequence[str] | None = None, filter: Any = None) -> Iterator[pa.RecordBatch]:
     """A table's rows in order, a part at a time, so that memory does not grow with the length of a run."""
     for part in parts.of_table(run.folder, run.info, name):
@@ -80,14 +87,14 @@ def scan(run: Opened, name: str, columns: Sequence[str] | None = None, filter: A
                 path,
                 columns=None if columns is None else list(columns),
                 filters=filter,
-                schema=SCHEMAS[name],
+                schema=schema_of(run, name),
                 partitioning=None,  # Or pyarrow before 24 takes a folder named loss=0.2 for a column.
             )
         yield from (batch for batch in table.to_batches() if batch.num_rows)
 
 
 def read_table(run: Opened, name: str) -> pa.Table:
-    return pa.Table.from_batches(scan(run, name), SCHEMAS[name])
+    return pa.Table.from_batches(scan(run, name), schema_of(run, name))
 
 
 def stored_columns(run: Opened, name: str) -> list[str]:

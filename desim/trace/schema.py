@@ -1,5 +1,8 @@
 """The format of a run folder. docs/trace.md describes it; a change here needs a new version and a migration."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 import pyarrow as pa
 
 FORMAT_VERSION = 2
@@ -63,6 +66,22 @@ METRICS = pa.schema(
         "epsilon": pa.float64(),
     }
 )
+CURVE = pa.schema(
+    {
+        "algorithm": pa.string(),
+        "time_s": pa.float64(),
+        "round": pa.int64(),
+        "loss": pa.float64(),
+        "test_loss": pa.float64(),
+        "accuracy": pa.float64(),
+        "violation": pa.float64(),
+        "client_loss": pa.float64(),
+        "client_accuracy": pa.float64(),
+        "clients_up": pa.int64(),
+        "bytes": pa.int64(),
+        "gradients": pa.int64(),
+    }
+)
 SUMMARY = pa.schema(
     {
         "algorithm": pa.string(),
@@ -87,6 +106,12 @@ SUMMARY = pa.schema(
         "adjacency": pa.string(),
         "guarantee": pa.string(),
         "stopped_by": pa.string(),
+        "lost": pa.int64(),
+        "gradients": pa.int64(),
+        "clients_up": pa.int64(),
+        "regret_per_round": pa.float64(),
+        "client_loss": pa.float64(),
+        "client_accuracy": pa.float64(),
     }
 )
 GRAPHS = pa.schema(
@@ -94,3 +119,23 @@ GRAPHS = pa.schema(
 )
 CLIENTS = pa.schema({"client": pa.int64(), "site": pa.string(), "records": pa.int64()})
 SPLIT = pa.schema({"client": pa.int64(), "label": pa.string(), "records": pa.int64()})
+
+WITH_MEASURES = ("metrics", "server_metrics", "curve", "summary")  # These end in the user's own measures.
+
+
+def with_measures(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+    return pa.schema([*schema, *(pa.field(name, pa.float64()) for name in names)])
+
+
+def table(schema: pa.Schema, columns: Mapping[str, Any]) -> pa.Table:
+    """A column that is not given is null, and so is NaN."""
+    rows = len(columns["algorithm"])
+    arrays = [
+        pa.array(columns[name], kind, from_pandas=True) if name in columns else pa.nulls(rows, kind)
+        for name, kind in zip(schema.names, schema.types, strict=True)
+    ]
+    return pa.table(arrays, schema=schema)
+
+
+def widened(narrow: pa.Table, schema: pa.Schema) -> pa.Table:
+    return pa.concat_tables([schema.empty_table(), narrow], promote_options="default").combine_chunks()

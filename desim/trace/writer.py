@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from desim.arrays import Array
 from desim.errors import FileError
-from desim.trace import parts
+from desim.trace import parts, schema
 from desim.trace.folder import MANIFEST, SCENARIO_COPY, SCHEMAS, SINGLE_FILES, read_manifest
 
 _LOCK = ".lock"
@@ -91,6 +91,20 @@ class RunWriter:
         self._settle()
         self._pending = self._background.submit(self._write_part, name, table)
 
+    def widen(self, manifest: dict[str, Any]) -> None:
+        """Give the parts written so far a column for each of the manifest's measures."""
+        self._settle()
+        narrow = [(name, number) for name in schema.WITH_MEASURES for number in range(self._parts[name])]
+        for part in narrow:
+            del self._listed[parts.part_name(*part)]
+        self.write_manifest(manifest)  # Without their checksums, in case the run is killed meanwhile.
+        for name, number in narrow:
+            with pq.ParquetFile(self.folder / parts.part_name(name, number)) as file:
+                table = file.read()
+            wide = schema.widened(table, schema.with_measures(SCHEMAS[name], manifest["measures"]))
+            self._write_part(name, wide, number)
+        self.write_manifest(manifest)
+
     def _settle(self) -> None:
         """Wait for the part under way, so that parts do not pile up and no summary comes before its events."""
         if self._pending is not None:
@@ -98,9 +112,10 @@ class RunWriter:
             if error is not None:
                 raise error
 
-    def _write_part(self, name: str, table: pa.Table) -> None:
+    def _write_part(self, name: str, table: pa.Table, number: int | None = None) -> None:
+        number = self._parts[name] if number is None else number
         rising = [column for column in _RISING_COLUMNS if column in table.column_names]
-        with self._listed_file(parts.part_name(name, self._parts[name])) as path:
+        with self._listed_file(parts.part_name(name, number)) as path:
             # Without Arrow's own schema, dictionary columns read back as plain strings.
             pq.write_table(
                 table,
@@ -112,7 +127,7 @@ class RunWriter:
                 compression="zstd",
                 compression_level=1,
             )
-        self._parts[name] += 1
+        self._parts[name] = max(self._parts[name], number + 1)
 
     @contextmanager
     def _listed_file(self, name: str) -> Iterator[Path]:

@@ -12,7 +12,7 @@ import pandas as pd
 from desim.errors import SettingError
 from desim.views.folder.run_folder import RunFolder
 from desim.views.folder.run_set import Member
-from desim.views.tables import learning, mixing, timing, traffic
+from desim.views.tables import curve, learning, mixing, timing, traffic
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,8 +29,12 @@ class Analysis(ABC):
     @abstractmethod
     def _table(self, build: Callable[[RunFolder], pd.DataFrame]) -> pd.DataFrame: ...
 
+    def curve(self) -> pd.DataFrame:
+        """A row per algorithm and time: the server's model, or else the mean over the clients that are up."""
+        return self._table(curve.curve)
+
     def progress(self) -> pd.DataFrame:
-        """A row per algorithm and measured round: means over clients, the largest ε, and the bytes sent so far."""
+        """A row per algorithm and measured round: the server's or the clients' mean, ε and the bytes so far."""
         return self._table(learning.progress)
 
     def regret(self) -> pd.DataFrame:
@@ -38,8 +42,8 @@ class Analysis(ABC):
         return self._table(learning.regret)
 
     def to_target(self, *, accuracy: float | None = None, loss: float | None = None) -> pd.DataFrame:
-        """The round, time and bytes at which the mean over clients first met a target; null if it never did."""
-        return self._table(lambda run: learning.to_target(run, accuracy, loss))
+        """The round, time, bytes and gradients at which the curve first met a target; null if it never did."""
+        return self._table(lambda run: curve.to_target(run, accuracy, loss))
 
     def privacy(self) -> pd.DataFrame:
         """A row per algorithm and measured round: the largest ε so far, what it refers to, accuracy and loss."""
@@ -82,8 +86,8 @@ class Analysis(ABC):
     ) -> Figure:
         """Draw a figure; docs/analysis.md lists them.
 
-        ``x`` is "round", "time", "bytes" or, for several runs, a knob. ``only`` keeps the algorithms with those
-        labels. ``ax`` draws a one-panel figure on axes of your own. ``width_in`` makes it that wide, with
+        ``x`` is "round", "time", "bytes", "gradients" or, for several runs, a knob. ``only`` keeps the algorithms
+        with those labels. ``ax`` draws a one-panel figure on axes of your own. ``width_in`` makes it that wide, with
         8-point text, for print.
         """
         from desim.views.plots.catalogue import plot

@@ -43,6 +43,10 @@ class Comparison(Analysis):
     def metrics(self) -> pd.DataFrame:
         return self._table(lambda run: run.metrics)
 
+    @cached_property
+    def server_metrics(self) -> pd.DataFrame:
+        return self._table(lambda run: run.server_metrics)
+
     def intervals(self) -> pd.DataFrame:
         """For each variant, algorithm and ``result`` of the summary: the mean over seeds and its 95% interval.
 

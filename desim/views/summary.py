@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from desim.views import formatting
-from desim.views.folder.run_folder import RunFolder
+from desim.views.folder.run_folder import RunFolder, own_measures
 from desim.views.tables.troubles import at_chance
 
 
@@ -29,36 +29,62 @@ def _plain(name: str, write: Callable[[Any], str]) -> Callable[[Any], str]:
 
 
 def _loss(row: Any) -> str:
-    return "diverged" if row["status"] == "diverged" else formatting.number(row["loss"])
+    if row["status"] != "complete" and pd.isna(row["loss"]):
+        return str(row["status"]).replace("_", " ")
+    return formatting.number(row["loss"])
 
 
+def _regret_per_round(row: Any) -> str:
+    """Format 1 has only the total."""
+    lacks = pd.isna(row["regret_per_round"]) and row["rounds"]
+    return formatting.number(row["regret"] / row["rounds"] if lacks else row["regret_per_round"])
+
+
+def _lost(row: Any) -> str:
+    return _share("dropped" if pd.isna(row["lost"]) else "lost")(row)
+
+
+CLIENTS_UP = Column("up", _plain("clients_up", formatting.count), "clients that were up at the end")
 RESULT_COLUMNS = (
-    Column("accuracy", _plain("accuracy", formatting.percent), "on the test set, mean over clients"),
+    Column("accuracy", _plain("accuracy", formatting.percent), "on the test set"),
     Column("loss", _loss, "on all clients' training data (lower is better)"),
-    Column("regret", _plain("regret", formatting.number), "loss above the best model's, summed over the run"),
+    Column("regret/round", _regret_per_round, "loss above the best model's in a mean round, summed over clients"),
     Column("ε", _plain("epsilon", formatting.number), "the most privacy that any client spent (lower is more private)"),
 )
 COST_COLUMNS = (
     Column("rounds", _plain("rounds", formatting.count)),
     Column("time", _plain("time_s", formatting.duration), "simulated"),
     Column("sent", _plain("messages", formatting.count), "messages, counting each hop"),
-    Column("lost", _share("dropped"), "never arrived"),
+    Column("lost", _lost, "never arrived, apart from those under way at the end"),
     Column("late", _share("late"), "arrived after the wait for them ended"),
     Column("reused", _plain("reused", formatting.count), "times that an old message stood in for a missing one"),
     Column("traffic", _plain("bytes", formatting.size)),
 )
 
 
-def cells(summary: pd.DataFrame, columns: tuple[Column, ...]) -> dict[Column, list[str]]:
+def result_cells(run: RunFolder) -> dict[Column, list[str]]:
+    own = [Column(name, _plain(name, formatting.number)) for name in own_measures(run)]
+    some_down = (run.summary["clients_up"] < run.info["settings"]["clients"]).any()
+    return _cells(run.summary, [*RESULT_COLUMNS, *own, *[CLIENTS_UP] * bool(some_down)])
+
+
+def cost_cells(run: RunFolder) -> dict[Column, list[str]]:
+    return _cells(run.summary, COST_COLUMNS)
+
+
+def _cells(summary: pd.DataFrame, columns: Iterable[Column]) -> dict[Column, list[str]]:
     """The text of each column that has something to say."""
     rows = summary.to_dict("records")
     texts = {column: [column.cell(row) for row in rows] for column in columns}
     return {column: text for column, text in texts.items() if set(text) - {formatting.MISSING}}
 
 
-def column_note(summary: pd.DataFrame) -> str:
-    shown = cells(summary, RESULT_COLUMNS + COST_COLUMNS)
-    return " ".join(f"{column.heading}: {column.meaning}." for column in shown if column.meaning)
+def column_note(run: RunFolder, shown: Iterable[Column]) -> str:
+    served = run.info["format_version"] > 1 and any(entry["server"] for entry in run.info["algorithms"])
+    whose = "those of a server's model, or else " if served else ""
+    meanings = [f"{column.heading}: {column.meaning}." for column in shown if column.meaning]
+    up = " that are up" if run.info["format_version"] > 1 else ""
+    return " ".join([f"Results are {whose}means over the clients{up}.", *meanings])
 
 
 def algorithm_notes(run: RunFolder) -> dict[str, str]:
@@ -108,6 +134,8 @@ def paragraphs(info: dict[str, Any]) -> list[str]:
 def _ending(row: dict[Any, Any]) -> str:
     if row["status"] == "diverged":
         return f"It diverged after round {formatting.count(row['rounds'])}; a smaller step may help"
+    if row["status"] == "all_down":
+        return f"No client was up at the end, in round {formatting.count(row['rounds'])}"
     stops = {"time": "It was stopped at the time limit", "accuracy": "It was stopped at the target accuracy"}
     return stops.get(row["stopped_by"], "")
 

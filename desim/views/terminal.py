@@ -9,23 +9,24 @@ from rich.cells import cell_len, chop_cells
 from desim.views import formatting
 from desim.views.folder.run_folder import RunFolder, unfinished_note
 from desim.views.summary import (
-    COST_COLUMNS,
-    RESULT_COLUMNS,
     Column,
     algorithm_notes,
-    cells,
     column_note,
+    cost_cells,
     paragraphs,
+    result_cells,
     sample_notes,
 )
-from desim.views.tables.comparing import not_failed
+from desim.views.tables.comparing import not_failed, own_measures
 
 WIDTH = 80
+LABEL_ROOM = 16
 GAP = "  "
 PRINTED = {
     "loss": formatting.number,
     "accuracy": formatting.percent,
-    "regret": formatting.number,
+    "regret_per_round": formatting.number,
+    "clients_up": formatting.number,
     "epsilon": formatting.number,
     "time_s": formatting.duration,
     "bytes": formatting.size,
@@ -38,11 +39,12 @@ def run_text(run: RunFolder) -> str:
     blocks = [] if run.status == "complete" else [_wrap(unfinished_note(run.info))]
     if len(run.summary):
         labels = list(run.summary["algorithm"])
-        result, cost = cells(run.summary, RESULT_COLUMNS), cells(run.summary, COST_COLUMNS)
+        result, cost = result_cells(run), cost_cells(run)
         label_width = max(map(cell_len, ["algorithm", *labels]))
         fits = label_width + sum(_width(*item) + len(GAP) for item in (result | cost).items()) <= WIDTH
-        blocks += [_table(labels, part) for part in ([result | cost] if fits else [result, cost]) if part]
-        blocks.append(_wrap(column_note(run.summary)))
+        parts = [result | cost] if fits else [*_narrow(result), cost]
+        blocks += [_table(labels, part) for part in parts if part]
+        blocks.append(_wrap(column_note(run, result | cost)))
     blocks.append("\n".join(_wrap(f"{label}: {note}", "  ") for label, note in algorithm_notes(run).items() if note))
     blocks.append("\n".join(map(_wrap, sample_notes(run))))
     blocks += map(_wrap, paragraphs(run.info))
@@ -56,14 +58,27 @@ def comparison_text(summaries: pd.DataFrame, info: dict[str, Any]) -> str:
         return ""
     # A knob may share its name with a result, as `loss` often does, so it keeps its prefix.
     keys = [*([f"knob_{name}" for name in info["grid"]] if info else ["variant"]), "algorithm"]
-    ended = ended.assign(diverged=ended["status"] == "diverged").astype(dict.fromkeys(keys, object))
-    grouped = ended.groupby(keys, sort=False, dropna=False)
-    means = grouped[list(PRINTED)].mean().dropna(axis=1, how="all")
-    table = grouped.size().to_frame("seeds").assign(**{name: means[name].map(PRINTED[name]) for name in means})
-    if ended["diverged"].any():
-        table["diverged"] = grouped["diverged"].sum()
+    printed = PRINTED | dict.fromkeys(own_measures(ended), formatting.number)
+    if ended["clients_up"].nunique() < 2:
+        del printed["clients_up"]
+    grouped = ended.astype(dict.fromkeys(keys, object)).groupby(keys, sort=False, dropna=False)
+    means = grouped[list(printed)].mean().dropna(axis=1, how="all")
+    table = grouped.size().to_frame("seeds").assign(**{name: means[name].map(printed[name]) for name in means})
+    for status in ("diverged", "all_down"):
+        if (ended["status"] == status).any():
+            table[status] = grouped["status"].agg(lambda statuses, status=status: (statuses == status).sum())
     rest = f"\n... and {len(table) - PRINTED_ROWS} more" if len(table) > PRINTED_ROWS else ""
     return f"Means over seeds\n{table.reset_index().head(PRINTED_ROWS).to_string(index=False)}{rest}"
+
+
+def _narrow(columns: dict[Column, list[str]]) -> list[dict[Column, list[str]]]:
+    """The user's measures can be too many for one table."""
+    parts: list[dict[Column, list[str]]] = [{}]
+    for column, texts in columns.items():
+        if sum(_width(*item) + len(GAP) for item in [*parts[-1].items(), (column, texts)]) > WIDTH - LABEL_ROOM:
+            parts.append({})
+        parts[-1][column] = texts
+    return parts
 
 
 def _wrap(text: str, indent: str = "") -> str:

@@ -77,8 +77,8 @@ def test_a_budget_and_a_noise_contradict_each_other():
     "method", [ds.PrivateDSGD(3.0, step=1), ds.FedAvg(1, epsilon=3, clipping="difference", clip=1e-9)]
 )
 def test_a_stop_on_accuracy_pays_for_the_planned_rounds(method):
-    run = simulate(method, problem=DIGITS, rounds=50, stop_accuracy=0.3)
-    assert run.summary.stopped_by[0] == "accuracy" and run.metrics.epsilon.max() < 2
+    run = simulate(method, problem=DIGITS, rounds=50, stop_accuracy=0.55)
+    assert run.summary.stopped_by[0] == "accuracy" and run.metrics.epsilon.max() < 2.5
     np.testing.assert_allclose([run.summary.epsilon[0], *ds.privacy_ledger(run).pld], 3, rtol=1e-5)
     assert "all 50 planned rounds" in run.info["algorithms"][0]["notes"][0] and "planned" in ledger_text(
         run.folder, None

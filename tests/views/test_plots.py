@@ -40,8 +40,10 @@ def test_a_curve_in_time_holds_each_clients_latest_model_when_rounds_are_out_of_
     network = ds.Network(ds.ring(4), faults=[ds.Straggler([0], 5), ds.Pause(1, 0.3, 1.5)])
     run = ds.run(ds.Scenario(network, ds.Quadratic(np.eye(4)), {"gossip": ds.GossipLearning()}, rounds=20))
     times_s, losses = run.plot("loss", x="time").axes[0].lines[0].get_data()
-    so_far = (run.metrics[run.metrics["time_s"] <= time_s + 1e-9] for time_s in times_s)
-    np.testing.assert_allclose(losses, [rows.groupby("client")["loss"].last().mean() for rows in so_far])
+    for time_s, loss in zip(times_s + 1e-9, losses, strict=True):
+        latest = run.metrics[run.metrics["time_s"] <= time_s].groupby("client")["loss"].last()
+        up = [0, 2, 3] if 0.3 <= time_s < 1.5 else range(4)
+        assert loss == pytest.approx(latest.reindex(up, fill_value=0.5).mean())  # The initial model loses 0.5.
     assert (np.diff(times_s) > 0).all()
     assert losses[-1] == pytest.approx(run.summary["loss"][0])
 

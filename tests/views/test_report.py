@@ -58,7 +58,8 @@ def counts(page):
 
 def expected(events):
     kind = events["kind"]
-    return [(kind == "send").sum(), (kind == "drop").sum(), (events["reason"] == "late").sum(), (kind == "reuse").sum()]
+    lost = (kind == "drop") & (events["reason"] != "run_ended")
+    return [(kind == "send").sum(), lost.sum(), (events["reason"] == "late").sum(), (kind == "reuse").sum()]
 
 
 def picture(page, canvas):

@@ -47,10 +47,10 @@ def test_results_do_not_depend_on_how_the_trace_is_cut_into_parts(ring, monkeypa
 def test_progress_and_target(lossy):
     means = lossy.metrics.query("algorithm == 'dgd'").groupby("round")[["accuracy", "time_s"]].mean()
     np.testing.assert_allclose(lossy.progress().query("algorithm == 'dgd'")[["accuracy", "time_s"]], means)
-    first = means.index[means["accuracy"] >= 0.8][0]
-    sent = lossy.events.query("algorithm == 'dgd' and kind == 'send' and round <= @first")["bytes"].sum()
+    first_s = lossy.curve().query("algorithm == 'dgd' and accuracy >= 0.8")["time_s"].min()
+    sent = lossy.events.query("algorithm == 'dgd' and kind == 'send' and time_s <= @first_s")["bytes"].sum()
     target = lossy.to_target(accuracy=0.8).set_index("algorithm")
-    assert target.loc["dgd"].tolist() == [True, first, pytest.approx(means["time_s"][first]), sent]
+    assert target.loc["dgd", ["reached", "time_s", "bytes"]].tolist() == [True, first_s, sent]
     assert not target.loc["noisy", "reached"]
     assert target.loc["noisy", ["round", "time_s", "bytes"]].isna().all()
 

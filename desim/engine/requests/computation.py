@@ -40,6 +40,7 @@ class Computer:
         self._slow_minibatch_s = float(max(compute_s.quantile(0.99) for compute_s in set(setup.compute_s)))
         self._slowdowns: dict[int, list[float]] = {}
         self._outstanding: list[Job] = []
+        self.gradients = 0  # Those that have ended, in minibatches.
 
     def gradient(self, life: Life, request: Gradient) -> Program:
         return self._perform(life, self._jobs.gradient(self._samplers[life.node], self._rounds.of[life.node], request))
@@ -62,7 +63,8 @@ class Computer:
 
     def _perform(self, life: Life, job: Job) -> Program:
         node, clock, down, down_s = life.node, self._clock, self._liveness.down, self._liveness.down_s
-        duration_s = job.steps * self._next_minibatch_s[node]() * self._jobs.minibatches_a_step(job)
+        minibatches = self._jobs.minibatches_a_step(job)
+        duration_s = job.steps * self._next_minibatch_s[node]() * minibatches
         if node in self._slowdowns:
             duration_s *= math.prod(self._slowdowns[node])
         self._outstanding.append(job)
@@ -76,6 +78,7 @@ class Computer:
         if job.result is None:
             jobs, self._outstanding = self._outstanding, []
             self._batcher.run(jobs)
+        self.gradients += job.steps * minibatches
         release = job.each_gradient or job.final
         self._log.add_compute(clock.now, job.round, node, _PRIVATE if release else _RAW, duration_s)
         if release is None:

@@ -44,6 +44,7 @@ class Path:
         kind = StoreAndForward if setup.network.transport is None else TcpFlows
         self._transport: Transport = kind(setup.network, setup.seed, clock, liveness, links, self._flights)
         self._relays = Relays(clock, log, liveness, self.routes, self.mailboxes, self._transmit, setup.patience_s)
+        self.sent_bytes = 0
         self.settled: News[[]] = News()  # It may be `busy` no more.
         for news in (self._flights.emptied, self._relays.retried):
             news.subscribe(self.settled.tell)
@@ -74,6 +75,7 @@ class Path:
         return [(codec.encode(message, target), (target,)) for target in targets]
 
     def _transmit(self, src: int, receivers: Sequence[int], message: Message, leg: Leg | None = None) -> None:
+        self.sent_bytes += message.bytes * len(receivers)
         self._transport.carry(src, message.bytes, self._flights.depart(src, receivers, message, leg))
 
     def _new_codec(self, node: int) -> Codec | None:

@@ -38,6 +38,10 @@ class RunFolder:
         return self._read("metrics")
 
     @cached_property
+    def server_metrics(self) -> pd.DataFrame:
+        return self._read("server_metrics")
+
+    @cached_property
     def summary(self) -> pd.DataFrame:
         return self._read("summary")
 
@@ -73,6 +77,11 @@ def remembered(compute: Callable[[Source], Result]) -> Callable[[Source], Result
         return results[source]
 
     return recall
+
+
+def own_measures(*runs: RunFolder) -> list[str]:
+    """The names of the measures that the user added."""
+    return list(dict.fromkeys(name for run in runs for name in run.info.get("measures", ())))
 
 
 def unfinished_note(info: dict[str, Any]) -> str:

@@ -10,11 +10,11 @@ from desim.views.plots.style import Request, text
 from desim.views.tables.missing import NotMeasuredError
 
 # Shades of one slate, so that no part of a bar can be taken for an algorithm.
-DARK, MID, LIGHT = "#33445c", "#8fa0b8", "#d9e0ea"
+DARK, MID, LIGHT, FAINT = "#33445c", "#8fa0b8", "#d9e0ea", "#f1ede2"
 
 
 def stacked(request: Request, table: pd.DataFrame, title: str, if_empty: str, *, percent: bool = False) -> Axes:
-    """A bar per row of ``table``, which is indexed by label, in up to three parts."""
+    """A bar per row of ``table``, which is indexed by label, in up to four parts."""
     labels = [label for label in request.positions if label in table.index]
     table = table.loc[labels]
     if not (table > 0).any(axis=None):
@@ -22,7 +22,7 @@ def stacked(request: Request, table: pd.DataFrame, title: str, if_empty: str, *,
     ax, left, handles = rows(request, labels), np.zeros(len(labels)), {}
     longest = table.sum(axis=1).max()
     write = (lambda share: f"{share:.0%}") if percent else formatting.number
-    for part, colour in zip(table.columns, (DARK, MID, LIGHT), strict=False):
+    for part, colour in zip(table.columns, (DARK, MID, LIGHT, FAINT), strict=False):
         bars = handles[part] = ax.barh(range(len(labels)), table[part], 0.66, left=left, color=colour)
         values = [write(value) if value > 0.07 * longest else "" for value in table[part]]
         ax.bar_label(bars, values, label_type="center", color="white" if colour == DARK else palette.INK)

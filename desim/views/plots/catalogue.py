@@ -12,10 +12,11 @@ from matplotlib.axes import Axes
 from desim import checks
 from desim.errors import SettingError
 from desim.views import palette
+from desim.views.folder.run_folder import own_measures
 from desim.views.folder.run_set import Member
 from desim.views.plots import curves, kinds
-from desim.views.plots.measures import MEASURES
-from desim.views.plots.style import Request, theme
+from desim.views.plots.measures import MEASURES, Measure
+from desim.views.plots.style import Request, text, theme
 from desim.views.tables.missing import NotMeasuredError
 
 
@@ -54,7 +55,8 @@ def plot(
     ax: Axes | None = None,
     width_in: float | None = None,
 ) -> Any:
-    checks.choice("plot", name, NAMES)
+    own = own_measures(*(member.run for member in members))
+    checks.choice("plot", name, (*NAMES, *own))
     if width_in is not None:
         if ax is not None:
             raise SettingError("width_in sizes a new figure, and ax draws on yours: give one of them")
@@ -69,7 +71,10 @@ def plot(
     if not positions:
         raise NotMeasuredError("there is no algorithm to plot")
     with theme(for_print=width_in is not None):
-        return _draw(Request(members, positions, x, ax, width_in), name).figure
+        request = Request(members, positions, x, ax, width_in)
+        return (
+            curves.curve(request, Measure(name, text(name), "time")) if name in own else _draw(request, name)
+        ).figure
 
 
 def _draw(request: Request, name: str) -> Axes:

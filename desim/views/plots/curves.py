@@ -16,6 +16,7 @@ from desim.views.plots.lines import LOG_RATIO, Line, captioned, draw, set_scale
 from desim.views.plots.measures import AXES, COSTS, TIME, TRAFFIC, Measure, measure_scale, set_measure_axis
 from desim.views.plots.style import Request, text, tick_text
 from desim.views.tables import learning
+from desim.views.tables.curve import at_times
 from desim.views.tables.intervals import over_seeds
 from desim.views.tables.missing import NEEDS, NotMeasuredError
 from desim.views.tables.troubles import by_label
@@ -45,19 +46,23 @@ def chosen_knob(request: Request) -> str | None:
 def _over_run(request: Request, measure: Measure) -> Axes:
     """A line per algorithm as the run goes on, and a panel per variant."""
     axis = AXES[request.x or measure.default_x]
-    with_bytes = TRAFFIC in (measure, axis)  # Only traffic needs a pass over the events.
+    by_round = axis.column == "round"
+    with_bytes = by_round and measure is TRAFFIC  # Only this needs a pass over the events.
     tables = [_derived(m, (learning.progress if with_bytes else learning.round_means)(m.run)) for m in request.members]
-    table = _measured(request, tables, measure)
+    table = _measured(request, tables, TIME if measure is TRAFFIC else measure)
     troubles = _troubles(request.members)
     lines = []
     for (variant, label), own in table.groupby(["variant", "algorithm"], sort=False):
-        if axis is TIME and measure is not TRAFFIC:
-            members = [member for member in request.members if member.variant == variant]
-            means = over_seeds(_by_time(members, label, own, measure), ["time_s"], measure.column)
-            x = means["time_s"]
+        if by_round:
+            means = over_seeds(own, ["round"], measure.column).sort_values("round")
+            x = means["round"]
         else:
-            means = over_seeds(own, ["round"], measure.column).set_index("round").sort_index()
-            x = own[axis.column].groupby(own["round"]).mean().cummax()
+            runs = [m.run for m in request.members if m.variant == variant and label in m.run.labels]
+            points = _by_time(runs, label, _times_s(runs, label, own), {axis.column, measure.column})
+            means = over_seeds(points.assign(_at=points["time_s"]), ["_at"], measure.column)
+            x = means["_at"] if axis is TIME else points.groupby("time_s")[axis.column].mean()
+            if x.isna().all():
+                raise NotMeasuredError("this run was written by a release that did not count gradients")
         trouble = troubles.get((variant, label), "") if measure.column not in COSTS else ""
         lines.append(Line.of(label, x, means, trouble=trouble, panel=variant))
     axes = _draw_panels(request, lines, measure, every_point=False)
@@ -79,20 +84,21 @@ def _over_knob(request: Request, measure: Measure, knob: str) -> Axes:
     by_knobs = len({member.variant for member in request.members}) == len({repr(m.knobs) for m in request.members})
     tables = [
         _derived(member, member.run.summary.rename(columns={"rounds": "round"})).assign(
-            place=member.knobs[knob] if numeric else values.index(member.knobs.get(knob)),
-            panel=knob_text(member.knobs, others) if by_knobs else member.variant,
+            _place=member.knobs[knob] if numeric else values.index(member.knobs.get(knob)),
+            _panel=knob_text(member.knobs, others) if by_knobs else member.variant,
         )
         for member in request.members
     ]
     table = _measured(request, tables, measure, keep=True)
     troubles = _troubles(request.members)
     lines = []
-    for (panel, label), own in table.groupby(["panel", "algorithm"], sort=False):
-        means = over_seeds(own, ["place"], measure.column).sort_values("place")
+    for (panel, label), own in table.groupby(["_panel", "algorithm"], sort=False):
+        means = over_seeds(own, ["_place"], measure.column).sort_values("_place")
         guessing = all(troubles.get((variant, label)) == "at chance" for variant in own["variant"])
-        line = Line.of(label, means["place"], means, panel=panel)
+        line = Line.of(label, means["_place"], means, panel=panel)
         line.trouble = "at chance" if guessing and measure.column not in COSTS else ""
         line.remarks += ["some runs diverged"] if (own["status"] == "diverged").any() else []
+        line.remarks += ["all clients down in some runs"] if (own["status"] == "all_down").any() else []
         lines.append(line)
     axes = _draw_panels(request, lines, measure, every_point=True)
     log_x = numeric and min(values) > 0 and max(values) >= LOG_RATIO * min(values)
@@ -126,20 +132,29 @@ def _draw_panels(request: Request, lines: list[Line], measure: Measure, *, every
     return axes
 
 
-def _by_time(members: list[Member], label: str, rounds: pd.DataFrame, measure: Measure) -> pd.DataFrame:
-    """Each seed's curve at shared times: about one a round, and more wherever no round ended for a long while."""
+def _times_s(runs: list[RunFolder], label: str, rounds: pd.DataFrame) -> np.ndarray:
+    """About one time a round, the end, and more wherever no round ended for a long while."""
     times_s = np.sort(rounds.groupby("round")["time_s"].mean().to_numpy())
-    times_s = np.unique([*times_s[:: 1 + len(times_s) // MAX_TIMES], rounds["last_s"].max()])
+    ends_s = [end_s for run in runs for end_s in run.summary.loc[run.summary["algorithm"] == label, "time_s"]]
+    times_s = np.unique([*times_s[:: 1 + len(times_s) // MAX_TIMES], times_s[-1]])
+    if ends_s:
+        times_s = np.unique([*times_s[~np.isclose(times_s, max(ends_s), rtol=1e-12, atol=0)], max(ends_s)])
     gaps_s = np.diff(times_s)
     lulls = np.flatnonzero(gaps_s > 4 * np.median(gaps_s) if len(gaps_s) else gaps_s)
     filling = [np.linspace(times_s[at], times_s[at + 1], 2 + int(100 * gaps_s[at] / gaps_s.sum())) for at in lulls]
-    times_s = np.unique(np.concatenate([times_s, *filling]))
-    curves = []
-    for run in (member.run for member in members if label in member.run.labels):
-        values = learning.latest_means(run, label, times_s, "loss" if measure.column == "gap" else measure.column)
-        values = _gap(run, values) if measure.column == "gap" else values
-        curves.append(pd.DataFrame({"time_s": times_s, measure.column: values}))
-    return pd.concat(curves, ignore_index=True)
+    return np.unique(np.concatenate([times_s, *filling]))
+
+
+def _by_time(runs: list[RunFolder], label: str, times_s: np.ndarray, columns: set[str]) -> pd.DataFrame:
+    """Each seed's curve at shared times."""
+
+    def values(run: RunFolder, column: str) -> np.ndarray:
+        if column == "gap":
+            return _gap(run, values(run, "loss"))
+        return values(run, "bytes") / 1e6 if column == "megabytes" else at_times(run, label, times_s, column)
+
+    curves = [{"time_s": times_s} | {column: values(run, column) for column in columns - {"time_s"}} for run in runs]
+    return pd.concat(map(pd.DataFrame, curves), ignore_index=True)
 
 
 def _gap(run: RunFolder, losses: Any) -> Any:
@@ -153,10 +168,11 @@ def _well_spaced(places: np.ndarray) -> bool:
 
 
 def _derived(member: Member, table: pd.DataFrame) -> pd.DataFrame:
+    per_round = table["regret"] / table["round"]
     return table.assign(
         variant=member.variant,
         gap=_gap(member.run, table["loss"]),
-        average_regret=table["regret"] / table["round"],
+        regret_per_round=table.get("regret_per_round", per_round).fillna(per_round),
         megabytes=table.get("bytes", np.nan) / 1e6,
     )
 
@@ -173,10 +189,10 @@ def _measured(request: Request, tables: list[pd.DataFrame], measure: Measure, *,
 
 
 def _troubles(members: list[Member]) -> dict[tuple[Any, Any], str]:
-    """For a variant and a label: "diverged" if any seed did, or else "at chance" if all were."""
+    """For a variant and a label: "diverged" if any seed did, or else the trouble that all had."""
     states: dict[tuple[Any, Any], list[str]] = {}
     for member in members:
         found = by_label(member.run)
         for label in member.run.labels:
             states.setdefault((member.variant, label), []).append(found.get(label, ""))
-    return {key: "diverged" if "diverged" in seen else "at chance" if all(seen) else "" for key, seen in states.items()}
+    return {key: "diverged" if "diverged" in seen else seen[0] if all(seen) else "" for key, seen in states.items()}

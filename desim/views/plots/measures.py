@@ -12,9 +12,10 @@ from desim.views.plots.lines import Line, Scale, fit_scale, set_scale
 from desim.views.plots.style import Request
 
 # Curves share a start, so one far above it has run away. Final values may rightly differ by much more.
-FINAL_RUNAWAY_RATIOS = dict.fromkeys(("loss", "test_loss", "regret", "static_regret", "average_regret"), 10_000)
+FINAL_RUNAWAY_RATIOS = dict.fromkeys(("loss", "test_loss", "regret", "static_regret", "regret_per_round"), 10_000)
 RUNAWAY_RATIOS = FINAL_RUNAWAY_RATIOS | dict.fromkeys(("loss", "test_loss", "gap"), 100)
 COSTS = ("epsilon", "megabytes", "time_s")  # These are as real for an algorithm that learned nothing.
+ACCURACIES = ("accuracy", "client_accuracy")
 CUMULATIVE = ("regret", "static_regret", *COSTS)
 
 
@@ -30,23 +31,27 @@ MEASURES = {
     "gap": Measure("gap", "Loss above the optimum"),
     "test_loss": Measure("test_loss", "Test loss", "time"),
     "accuracy": Measure("accuracy", "Test accuracy", "time"),
+    "client_loss": Measure("client_loss", "Training loss of the clients' copies", "time"),
+    "client_accuracy": Measure("client_accuracy", "Test accuracy of the clients' copies", "time"),
     "consensus": Measure("consensus_error", "Distance to the mean model"),
     "regret": Measure("regret", "Regret so far"),
     "static_regret": Measure("static_regret", "Static regret so far"),
-    "average_regret": Measure("average_regret", "Regret per round so far"),
+    "regret_per_round": Measure("regret_per_round", "Regret per round so far"),
+    "average_regret": Measure("regret_per_round", "Regret per round so far"),
     "violation": Measure("violation", "Distance to the feasible set"),
     "epsilon": Measure("epsilon", "Privacy spent (ε)"),
 }
 TRAFFIC = Measure("megabytes", "Traffic (MB)")
 TIME = Measure("time_s", "Simulated time (s)")
-AXES = {"round": Measure("round", "Round"), "time": TIME, "bytes": TRAFFIC}
+GRADIENTS = Measure("gradients", "Minibatch gradients, of all clients")
+AXES = {"round": Measure("round", "Round"), "time": TIME, "bytes": TRAFFIC, "gradients": GRADIENTS}
 
 
 def set_measure_axis(request: Request, ax: Axes, measure: Measure, scale: Scale) -> dict[str, Any]:
     """Title and ticks of the vertical axis. Returns a legend entry for the line at chance, if it draws one."""
     ax.set_ylabel(measure.title + (", log scale" if scale.log else ""))
     set_scale(ax.yaxis, scale.log)
-    if measure.column != "accuracy":
+    if measure.column not in ACCURACIES:
         return {}
     ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     chance = {member.run.info["problem"].get("chance_accuracy") for member in request.members}
@@ -57,7 +62,7 @@ def set_measure_axis(request: Request, ax: Axes, measure: Measure, scale: Scale)
 
 
 def measure_scale(lines: list[Line], measure: Measure, *, as_it_runs: bool = False) -> Scale:
-    if measure.column != "accuracy":
+    if measure.column not in ACCURACIES:
         ratio = (RUNAWAY_RATIOS if as_it_runs else FINAL_RUNAWAY_RATIOS).get(measure.column)
         scale = fit_scale(lines, runaway_ratio=ratio, cumulative=as_it_runs and measure.column in CUMULATIVE)
         is_cost = measure.column in COSTS and not scale.log

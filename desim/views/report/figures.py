@@ -7,7 +7,7 @@ import io
 from dataclasses import dataclass
 from typing import Any
 
-from desim.views.folder.run_folder import RunFolder
+from desim.views.folder.run_folder import RunFolder, own_measures
 from desim.views.folder.run_set import Member, shared_varying
 from desim.views.plots.catalogue import plot
 from desim.views.tables.learning import round_means
@@ -17,13 +17,18 @@ WIDE_IN = 9  # A figure wider than this takes a whole row of the page.
 MAX_SVG_BYTES = 200_000
 MAX_KNOBS = 3
 
+WHOSE = "Of the server's model, or else the mean over the clients that are up."
+
 # The title and caption of each plot. A run's report shows those in LEARNING and NETWORK, in this order.
 UTILITY = {
-    "loss": ("Loss", "On all clients' training data, averaged over the clients' models. Lower is better."),
-    "accuracy": ("Accuracy", "On the test set, averaged over the clients' models."),
+    "loss": ("Loss", f"On all clients' training data. {WHOSE} Lower is better."),
+    "accuracy": ("Accuracy", f"On the test set. {WHOSE}"),
 }
 LEARNING = {
-    "regret": ("Regret", "Loss above that of each round's best model, added up. Flat is optimal."),
+    "regret": (
+        "Regret",
+        "Loss above that of each round's best model, added up. Compare at one round. Flat is optimal.",
+    ),
     "consensus": ("Disagreement", "How far the clients' models are from their mean. Zero is full agreement."),
     "privacy": ("Privacy against utility", "What each private algorithm achieved for the privacy that it spent."),
     "split": ("Who holds which data", "The less alike the columns are, the more the clients need each other."),
@@ -35,7 +40,8 @@ NETWORK = {
     "staleness": ("Staleness", "How old a message was when it was reused, or when it came late."),
     "mixing": ("Mixing, nominal and achieved", "The weights that the graphs promised, and those that clients used."),
 }
-CAPTIONS = UTILITY | LEARNING | NETWORK
+PER_ROUND = {"regret_per_round": ("Regret per round", "Loss above that of each round's best model, on average.")}
+CAPTIONS = UTILITY | LEARNING | NETWORK | PER_ROUND
 TIME_TAKEN = ("Time", "Simulated seconds until the last client ended.")  # "time" against a knob
 AGAINST = {"round": "by round", "time": "by simulated time", "bytes": "by traffic"}
 
@@ -51,30 +57,36 @@ class Plate:
 def run_figures(run: RunFolder) -> dict[str, list[Plate]]:
     utility = "accuracy" if round_means(run)["accuracy"].notna().any() else "loss"
     curves = [("loss", "time"), *((utility, x) for x in ("time", "round", "bytes"))]
+    curves += [(name, "time") for name in own_measures(run)]
     learning = [*dict.fromkeys(curves), *((name, None) for name in LEARNING)]
     network = [(name, None) for name in NETWORK]
     return {"Learning": _plates([Member(run)], learning), "Network": _plates([Member(run)], network)}
 
 
 def comparison_figures(members: list[Member]) -> dict[str, list[Plate]]:
-    shared = shared_varying(members)
-    finals = ("accuracy", "loss", "regret", "traffic", "time")
+    shared, own = shared_varying(members), own_measures(*(member.run for member in members))
+    finals = ("accuracy", "loss", *own, "regret_per_round", "traffic", "time")
     sections = {
         f"Against the knob {knob}": _plates(members, [(name, f"knob_{knob}") for name in finals])
         for knob in shared[:MAX_KNOBS]
     }
-    curves = [("loss", "time"), ("accuracy", "time"), ("privacy", None)]
+    curves = [("loss", "time"), ("accuracy", "time"), *((name, "time") for name in own), ("privacy", None)]
     return sections | {"Learning": _plates(members, curves if shared else [*curves, ("traffic", None)])}
 
 
 def _plates(members: list[Member], wanted: list[Any]) -> list[Plate]:
-    plates = []
-    for name, x in wanted:
+    plates, own = [], own_measures(*(member.run for member in members))
+    for name, x in dict.fromkeys(wanted):
+        if name in own and x is None:  # The user's measure has taken the name of this plot.
+            continue
         try:
             figure = plot(members, name, x=x)
         except NotMeasuredError:
             continue
-        title, caption = TIME_TAKEN if name == "time" and x else CAPTIONS[name]
+        if name in own:
+            title, caption = name, "A measure of this scenario's own."
+        else:
+            title, caption = TIME_TAKEN if name == "time" and x else CAPTIONS[name]
         title = f"{title} {AGAINST[x]}" if x in AGAINST else title
         plates.append(Plate(title, caption, _data_uri(figure), figure.get_figwidth() > WIDE_IN))
     return sorted(plates, key=lambda plate: plate.wide)

@@ -27,7 +27,8 @@ MAX_SETTING_CHARACTERS = 2000
 INTERVAL_COLUMNS = {
     "accuracy": ("accuracy", formatting.percent),
     "loss": ("loss", formatting.number),
-    "regret": ("regret", formatting.number),
+    "regret_per_round": ("regret/round", formatting.number),
+    "clients_up": ("up", formatting.number),
     "epsilon": ("ε", formatting.number),
     "time_s": ("time", formatting.duration),
     "bytes": ("traffic", formatting.size),
@@ -144,7 +145,7 @@ def _comparison_headline(comparison: RunSet) -> str:
 
 
 def _run_table(run: RunFolder) -> dict[str, Any]:
-    cells = summary.cells(run.summary, summary.RESULT_COLUMNS + summary.COST_COLUMNS)
+    cells = summary.result_cells(run) | summary.cost_cells(run)
     notes, positions = summary.algorithm_notes(run), palette.positions([run])
     flags = troubles.by_label(run)
     rows = [
@@ -157,35 +158,42 @@ def _run_table(run: RunFolder) -> dict[str, Any]:
         }
         for index, label in enumerate(run.summary["algorithm"])
     ]
-    footnotes = [summary.column_note(run.summary), *summary.sample_notes(run)]
+    footnotes = [summary.column_note(run, cells), *summary.sample_notes(run)]
     return {"headings": [column.heading for column in cells], "rows": rows, "notes": footnotes}
 
 
 def _comparison_table(comparison: RunSet) -> dict[str, Any]:
     intervals, positions = comparing.intervals(comparing.summary(comparison)), palette.positions(comparison.runs)
-    results = [result for result in INTERVAL_COLUMNS if result in set(intervals["result"])]
+    ended = comparing.not_failed(comparing.summary(comparison))
+    shown = set(intervals["result"]) - ({"clients_up"} if ended["clients_up"].nunique() < 2 else set())
+    results = [result for result in (*INTERVAL_COLUMNS, *comparing.own_measures(ended)) if result in shown]
     texts = {
         (row["variant"], row["algorithm"], row["result"]): _interval_text(row)
         for row in intervals[intervals["result"].isin(results)].to_dict("records")
     }
-    ended = comparing.not_failed(comparing.summary(comparison))
     rows = []
     for (variant, label), own in ended.groupby(["variant", "algorithm"], sort=False):
-        diverged = (own["status"] == "diverged").sum()
+        unwell = own.loc[own["status"] != "complete", "status"].value_counts()
+        flag = ", ".join(f"{count} {str(status).replace('_', ' ')}" for status, count in unwell.items())
         cells = [texts.get((variant, label, result), formatting.MISSING) for result in results]
         row = {"group": variant, "label": label, "colour": palette.colour(positions[label])}
-        rows.append(row | {"flag": f"{diverged} diverged" if diverged else None, "cells": [*cells, len(own)]})
+        rows.append(row | {"flag": flag or None, "cells": [*cells, len(own)]})
     notes = [
         "Means over seeds, ± half of the 95% confidence interval (Student's t), which is also the band in a plot. "
-        "One seed gives no interval. A run that diverged has no accuracy, loss or regret to average."
+        "One seed gives no interval. "
+        "A run that diverged, or whose clients were all down, may have no result to average."
     ]
     notes += [f"These are the first {MAX_ROWS} of {len(rows):,} rows."] if len(rows) > MAX_ROWS else []
-    headings = [*(INTERVAL_COLUMNS[result][0] for result in results), "seeds"]
+    headings = [*(_interval_column(result)[0] for result in results), "seeds"]
     return {"headings": headings, "rows": rows[:MAX_ROWS], "notes": notes}
 
 
+def _interval_column(result: str) -> tuple[str, Any]:
+    return INTERVAL_COLUMNS.get(result, (result, formatting.number))
+
+
 def _interval_text(row: Any) -> str:
-    write, margin = INTERVAL_COLUMNS[row["result"]][1], row["high"] - row["mean"]
+    write, margin = _interval_column(row["result"])[1], row["high"] - row["mean"]
     exact = pd.isna(margin) or margin <= 1e-9 * abs(row["mean"])
     return write(row["mean"]) if exact else f"{write(row['mean'])}\u00a0±\u00a0{write(margin)}"
 

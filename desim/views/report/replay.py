@@ -16,6 +16,7 @@ from desim.views import formatting, palette
 from desim.views.folder.run_folder import RunFolder
 from desim.views.report.stage import layout, shown_clients
 from desim.views.tables import troubles
+from desim.views.tables.curve import at_times
 from desim.views.tables.graphs import Graphs
 from desim.views.tables.scanning import empty, node_names, of_kind
 from desim.views.tables.timing import GOES_DOWN, down_spells
@@ -23,6 +24,7 @@ from desim.views.tables.timing import GOES_DOWN, down_spells
 MAX_JSON_BYTES = 6_000_000  # With the figures, a report then stays under 10 MB.
 EVENT_BUDGET = 250_000  # shared among the algorithms
 LINKS_PER_EVENT, LOSSES_PER_EVENT = 0.5, 0.3
+CURVE_POINTS = 240
 NAME_LENGTH = 16  # beside a node
 
 ELSEWHERE = -1  # stands for any client that is not drawn
@@ -152,6 +154,7 @@ def _algorithm(run: RunFolder, entry: dict[str, Any], shown: list[int], budget: 
             "change": [1 if kind == "partition" else -1 for kind in sides["kind"]],
             "oneWay": list((sides["reason"] == "outgoing").astype(int)),
         },
+        "results": _curve(run, label, end_s),
         "losses": {
             "t": _times(losses["time_s"]),
             "node": nodes(losses["client"]),
@@ -170,7 +173,7 @@ def _first(
         total += len(batch)
         if total >= limit:
             break
-    return pa.concat_tables(parts or [empty(name, columns)]).slice(0, limit).to_pandas(), total >= limit
+    return pa.concat_tables(parts or [empty(run, name, columns)]).slice(0, limit).to_pandas(), total >= limit
 
 
 def _messages(run: RunFolder, label: str, events: pd.DataFrame, cut: bool) -> pd.DataFrame:
@@ -182,7 +185,12 @@ def _messages(run: RunFolder, label: str, events: pd.DataFrame, cut: bool) -> pd
         where = (pc.field("algorithm") == label) & of_kind("deliver", "drop") & pc.field("message").isin(flying)
         ends.append(_first(run, "events", COLUMNS, where, len(flying))[0])
     ended = pd.concat(ends).set_index("message").reindex(sends["message"])
-    cases = {"lost": ended["kind"] == "drop", "late": ended["reason"] == "late", "delivered": ended["kind"].notna()}
+    cases = {
+        "unknown": ended["reason"] == "run_ended",
+        "lost": ended["kind"] == "drop",
+        "late": ended["reason"] == "late",
+        "delivered": ended["kind"].notna(),
+    }
     outcome = np.select(list(cases.values()), [OUTCOMES[name] for name in cases], OUTCOMES["unknown"])
     return sends.assign(end_s=ended["time_s"].to_numpy(), outcome=outcome)
 
@@ -204,6 +212,12 @@ def _losses(run: RunFolder, where: pc.Expression, limit: int) -> pd.DataFrame:
     rounds = np.sort(table["round"].unique())
     kept = rounds[:: max(1, -(-len(table) // limit))]
     return table[table["round"].isin([*kept, *rounds[-1:]])].sort_values("time_s", kind="stable")
+
+
+def _curve(run: RunFolder, label: str, end_s: float) -> list[float | None]:
+    """The run's loss at even steps of time."""
+    losses = at_times(run, label, np.linspace(0, end_s, CURVE_POINTS + 1), "loss")
+    return [float(f"{loss:.5g}") if abs(loss) < 1e100 else None for loss in losses]
 
 
 def _times(column: pd.Series) -> list[float]:

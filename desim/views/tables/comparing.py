@@ -17,6 +17,7 @@ from desim.views.tables.missing import NotMeasuredError
 RESULTS = (
     "accuracy", "loss", "test_loss", "regret", "static_regret", "consensus_error", "violation", "epsilon",
     "rounds", "time_s", "messages", "dropped", "late", "reused", "bytes",
+    "lost", "gradients", "clients_up", "regret_per_round", "client_loss", "client_accuracy",
 )  # fmt: skip
 
 
@@ -53,16 +54,24 @@ def summary(run_set: RunSet) -> pd.DataFrame:
     return table.assign(error=pd.Series(errors, dtype="string"))
 
 
+def own_measures(summaries: pd.DataFrame) -> list[str]:
+    """The columns that users added."""
+    known = {*SUMMARY.names, "run", "variant", "seed", "error"}
+    return [name for name in summaries.columns if name not in known and not name.startswith("knob_")]
+
+
 def not_failed(summaries: pd.DataFrame) -> pd.DataFrame:
-    return summaries[summaries["status"] != "failed"]
+    ended = summaries[summaries["status"] != "failed"]
+    per_round = ended["regret"] / ended["rounds"]  # Format 1 has only the total.
+    return ended.assign(regret_per_round=ended["regret_per_round"].fillna(per_round))
 
 
 def intervals(summaries: pd.DataFrame) -> pd.DataFrame:
     ended = not_failed(summaries)
     knobs = [column for column in ended if column.startswith("knob_")]
     keys = ["variant", "algorithm"]
-    long = ended.melt(keys, list(RESULTS), var_name="result")
-    table = over_seeds(long, [*keys, "result"], "value").query("seeds > 0")
+    long = ended.melt(keys, [*RESULTS, *own_measures(ended)], var_name="_result", value_name="_value")
+    table = over_seeds(long.rename(columns={"_result": "result"}), [*keys, "result"], "_value").query("seeds > 0")
     return ended[[*keys, *knobs]].drop_duplicates(keys).merge(table, on=keys)
 
 

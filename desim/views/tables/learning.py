@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
-from desim import checks
-from desim.errors import SettingError
-from desim.trace.folder import read_table, scan
-from desim.views.folder.run_folder import RunFolder, remembered
+from desim.measure.curve import CLIENTS_OWN
+from desim.trace.folder import read_table
+from desim.views.folder.run_folder import RunFolder, own_measures, remembered
 from desim.views.tables import traffic
 from desim.views.tables.missing import NEEDS, NotMeasuredError
 from desim.views.tables.scanning import Measures, aggregate, node_names, ordered, rows
@@ -19,36 +17,36 @@ AVERAGED = ("time_s", "loss", "test_loss", "accuracy", "regret", "static_regret"
 
 @remembered
 def round_means(run: RunFolder) -> pd.DataFrame:
-    """Means over the clients measured in each round, and their largest ε."""
-    measures: Measures = {"clients": ("client", "count"), "epsilon": ("epsilon", "max"), "last_s": ("time_s", "max")}
-    for name in AVERAGED:
-        measures |= {name: (name, "sum"), f"measured_{name}": (name, "count")}
-    table = aggregate(run, "metrics", ["algorithm", "round"], measures)
-    for name in AVERAGED:
-        table[name] /= table[f"measured_{name}"]
-    return ordered(run, table[["algorithm", "round", *AVERAGED, "epsilon", "clients", "last_s"]], "round")
+    """Each round's model of the server, or else the mean over the clients measured in it; and their largest ε."""
+    averaged = [*AVERAGED, *own_measures(run)]
+    clients, servers = _means(run, "metrics", averaged), _means(run, "server_metrics", averaged)
+    table = clients.reindex(clients.index.union(servers.index))
+    table = table.assign(clients=table["clients"].fillna(0).astype("int64"))
+    table = table.assign(**{own: table[name] for own, name in CLIENTS_OWN.items()})
+    labels = table.index.get_level_values("algorithm")
+    for name in averaged:
+        served = labels.isin(servers[name].dropna().index.get_level_values("algorithm"))
+        of_server = servers[name].reindex(table.index)
+        table[name] = table[name].mask(served, of_server.fillna(table[name]) if name == "time_s" else of_server)
+    table = ordered(run, table.reset_index(), "round")
+    # Only the fast clients may have reached a round, or only some have taken part in it.
+    table[["time_s", "epsilon"]] = table.groupby("algorithm")[["time_s", "epsilon"]].cummax()
+    table["epsilon"] = table["epsilon"].mask(table["clients"] == 0, table.groupby("algorithm")["epsilon"].ffill())
+    return table[["algorithm", "round", *AVERAGED, "epsilon", "clients", *CLIENTS_OWN, *averaged[len(AVERAGED) :]]]
 
 
-def latest_means(run: RunFolder, label: str, times_s: np.ndarray, column: str) -> np.ndarray:
-    """At each time, the mean (for ε, the largest) of every measured client's latest value.
-
-    Means by round will not do against time: clients can be in very different rounds at one moment.
-    """
-    clients = pd.Index(run.info["algorithms"][run.labels.index(label)]["evaluation"]["clients"])
-    source = "regret" if column == "average_regret" else column
-    latest = np.full((len(times_s) + 1, len(clients)), np.nan)
-    for batch in scan(run, "metrics", ["client", "round", "time_s", source], pc.field("algorithm") == label):
-        table = batch.to_pandas().dropna()
-        table["moment"] = np.searchsorted(times_s * (1 + 1e-12), table["time_s"])
-        table = table.sort_values("round").drop_duplicates(["moment", "client"], keep="last")
-        values = table[source] / table["round"] if column == "average_regret" else table[source]
-        latest[table["moment"], clients.get_indexer(table["client"])] = values
-    held = pd.DataFrame(latest[:-1]).ffill()
-    return (held.max(axis=1) if column == "epsilon" else held.mean(axis=1)).to_numpy()
+def _means(run: RunFolder, name: str, averaged: list[str]) -> pd.DataFrame:
+    measures: Measures = {"clients": ("client", "count"), "epsilon": ("epsilon", "max")}
+    for column in averaged:
+        measures |= {column: (column, "sum"), f"_{column}": (column, "count")}
+    table = aggregate(run, name, ["algorithm", "round"], measures).set_index(["algorithm", "round"])
+    for column in averaged:
+        table[column] /= table.pop(f"_{column}")
+    return table
 
 
 def progress(run: RunFolder) -> pd.DataFrame:
-    table, tally = round_means(run).drop(columns="last_s"), traffic.tally(run)
+    table, tally = round_means(run).copy(), traffic.tally(run)
     sends = tally[tally["kind"] == "send"]
     table.insert(3, "bytes", 0)
     for label, sent in sends.groupby("algorithm"):
@@ -67,22 +65,6 @@ def regret(run: RunFolder) -> pd.DataFrame:
     table["round_regret"] = table["regret"] - table.groupby(["algorithm", "client"])["regret"].shift(fill_value=0)
     table["average_regret"] = table["regret"] / table["round"]
     return table
-
-
-def to_target(run: RunFolder, accuracy: float | None, loss: float | None) -> pd.DataFrame:
-    if (accuracy is None) == (loss is None):
-        raise SettingError("give one target: to_target(accuracy=0.9) or to_target(loss=0.5)")
-    table = progress(run)
-    if accuracy is None:
-        met = table["loss"] <= checks.non_negative("loss", loss)
-    else:
-        met = table["accuracy"] >= checks.probability("accuracy", accuracy)
-        if table["accuracy"].isna().all():
-            raise NotMeasuredError(f"this run has no accuracy; give a target for the loss. {NEEDS['accuracy']}")
-    first = table.loc[met, ["algorithm", "round", "time_s", "bytes"]].drop_duplicates("algorithm")
-    result = pd.DataFrame({"algorithm": run.labels}).merge(first, how="left", on="algorithm")
-    result.insert(1, "reached", result["round"].notna())
-    return result.astype({"round": "Int64", "bytes": "Int64"})
 
 
 def privacy(run: RunFolder) -> pd.DataFrame:

@@ -13,7 +13,8 @@ NEEDS = {
     "test_loss": "It needs a test set.",
     "regret": _CERTIFIED,
     "static_regret": _CERTIFIED,
-    "average_regret": _CERTIFIED,
+    "regret_per_round": _CERTIFIED,
+    "client_accuracy": "It needs a classifier with a test set.",
     "gap": "It needs a fixed convex problem, whose least loss is known.",
     "epsilon": "No algorithm here has a privacy guarantee.",
 }

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from desim.trace.folder import SCHEMAS, scan
+from desim.trace.folder import scan, schema_of
 from desim.views.folder.run_folder import RunFolder
 
 MERGE_ROWS = 200_000  # Partial results are merged once they hold this many rows.
@@ -20,14 +20,14 @@ def of_kind(*kinds: str) -> pc.Expression:
     return pc.field("kind").isin(kinds)
 
 
-def empty(name: str, columns: list[str]) -> pa.Table:
-    return SCHEMAS[name].empty_table().select(columns)
+def empty(run: RunFolder, name: str, columns: list[str]) -> pa.Table:
+    return schema_of(run, name).empty_table().select(columns)
 
 
 def rows(run: RunFolder, name: str, columns: list[str], where: pc.Expression | None = None) -> pd.DataFrame:
     """The matching rows themselves, for selections that are known to be small."""
     parts = [pa.table(batch) for batch in scan(run, name, columns, where)]
-    return pa.concat_tables(parts or [empty(name, columns)]).to_pandas()
+    return pa.concat_tables(parts or [empty(run, name, columns)]).to_pandas()
 
 
 def aggregate(
@@ -35,7 +35,7 @@ def aggregate(
 ) -> pd.DataFrame:
     columns = list(dict.fromkeys([*keys, *(source for source, _ in measures.values())]))
     batches = map(pa.table, scan(run, name, columns, where))
-    return fold(batches, empty(name, columns), keys, measures)
+    return fold(batches, empty(run, name, columns), keys, measures)
 
 
 def fold(batches: Iterable[pa.Table], blank: pa.Table, keys: list[str], measures: Measures) -> pd.DataFrame:

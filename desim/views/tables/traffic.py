@@ -85,7 +85,7 @@ def _by_time(run: RunFolder, bin_s: float | None) -> pd.DataFrame:
         return pa.table({name: starts if name == "time_s" else batch[name] for name in columns})
 
     batches = map(binned, scan(run, "events", columns, of_kind(*TRANSMISSIONS)))
-    return _outcomes(run, fold(batches, empty("events", columns), columns[:4], TOTALS), ["time_s"])
+    return _outcomes(run, fold(batches, empty(run, "events", columns), columns[:4], TOTALS), ["time_s"])
 
 
 def _outcomes(run: RunFolder, counts: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -97,6 +97,7 @@ def _outcomes(run: RunFolder, counts: pd.DataFrame, keys: list[str]) -> pd.DataF
         "dropped": messages.where(kind == "drop", 0),
         "late": messages.where(counts["reason"] == "late", 0),
         "bytes": counts["bytes"].where(kind == "send", 0).astype("int64"),
+        "lost": messages.where((kind == "drop") & (counts["reason"] != "run_ended"), 0),
     }
     table = counts[["algorithm", *keys]].assign(**columns).groupby(["algorithm", *keys], as_index=False).sum()
     return ordered(run, table, *keys)

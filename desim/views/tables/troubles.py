@@ -19,4 +19,6 @@ def diverged(run: RunFolder) -> list[str]:
 
 def by_label(run: RunFolder) -> dict[str, str]:
     """The worst trouble of each algorithm that has one, in the words that tables and legends show."""
-    return dict.fromkeys(at_chance(run), "at chance") | dict.fromkeys(diverged(run), "diverged")
+    all_down = run.summary.loc[run.summary["status"] == "all_down", "algorithm"]
+    kinds = {"at chance": at_chance(run), "all clients down": all_down, "diverged": diverged(run)}
+    return {label: trouble for trouble, labels in kinds.items() for label in labels}

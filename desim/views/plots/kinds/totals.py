@@ -45,7 +45,9 @@ def traffic(request: Request) -> Axes:
 
 def delivery(request: Request) -> Axes:
     table = traffic_tables.traffic(request.run).set_index("algorithm")
-    parts = {"on time": table["delivered"] - table["late"], "late": table["late"], "lost": table["dropped"]}
+    parts = {"on time": table["delivered"] - table["late"], "late": table["late"], "lost": table["lost"]}
+    if (cut_off := table["dropped"] - table["lost"]).any():
+        parts["cut off by the end"] = cut_off
     shares = pd.DataFrame(parts).div(table["messages"], axis=0)
     return stacked(request, shares, "Share of the messages sent", "no message was sent", percent=True)
 

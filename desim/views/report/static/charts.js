@@ -1,7 +1,6 @@
 // The loss curve that serves as the scrubber, and one client's timeline.
 
 const MARGIN_REM = { left: 5, right: 1, top: 0.6, bottom: 1.5 }; // replay.css places the slider by the same margins
-const CURVE_POINTS = 240;
 const TIMELINE_ROUNDS = 8;
 const LANES = ["computing", "timed out", "sent", "received", "reused"];
 
@@ -18,16 +17,14 @@ function timeAxis(pen, fromS, toS) {
   return { left, right, top, bottom, x, cursor };
 }
 
-/** The least, mean and greatest of the clients' latest losses, at even steps of time. */
+/** The run's loss, and the range of the clients that are up, at even steps of time. */
 function lossCurve(trace) {
-  const curve = [];
-  for (let point = 0; point <= CURVE_POINTS; point++) {
-    const t = (trace.spanS * point) / CURVE_POINTS;
-    const losses = [...trace.lossOf.values()].map((steps) => steps.at(t)).filter((loss) => loss !== undefined);
-    const mean = losses.reduce((sum, loss) => sum + loss, 0) / losses.length;
-    if (losses.length) curve.push({ t, mean, low: Math.min(...losses), high: Math.max(...losses) });
-  }
-  return curve;
+  return trace.results.flatMap((result, point) => {
+    const t = (trace.spanS * point) / (trace.results.length - 1);
+    const down = trace.downNodes(t);
+    const losses = [...trace.lossOf].filter(([node]) => !down.has(node)).map(([, steps]) => steps.at(t) ?? result);
+    return result === null ? [] : { t, result, low: Math.min(result, ...losses), high: Math.max(result, ...losses) };
+  });
 }
 
 function drawCurve(canvas, trace, t) {
@@ -43,8 +40,8 @@ function drawCurve(canvas, trace, t) {
     }
     const path = (points, key) => points.map((point) => [x(point.t), y(point[key])]);
     pen.polygon([...path(curve, "high"), ...path(curve, "low").reverse()], { fill: trace.colour, alpha: 0.16 });
-    pen.line(path(curve, "mean"), { stroke: trace.colour, width: 1.5, alpha: 0.8 });
-    const past = path(curve.filter((point) => point.t <= t), "mean");
+    pen.line(path(curve, "result"), { stroke: trace.colour, width: 1.5, alpha: 0.8 });
+    const past = path(curve.filter((point) => point.t <= t), "result");
     pen.line(past, { stroke: trace.colour, width: 3.5 });
   } else {
     pen.text("No loss was measured here", [(left + right) / 2, (top + bottom) / 2]);
