@@ -18,7 +18,7 @@ _SWITCHES = {
     "round_trip": "--round-trip/--one-way",
     "directed": "--directed/--two-way",
 }
-_VALUED = "format|decimal|unit|interval_s|columns|target|owner|ignore|categorical|missing|task"
+_VALUED = "format|decimal|sheet|unit|interval_s|columns|target|owner|ignore|categorical|missing|task"
 
 
 def _option(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -42,6 +42,7 @@ def inspect(
     missing: Annotated[str, _option("What to do with gaps: refuse, drop or fill.", "HOW")] = "refuse",
     task: Annotated[str | None, _option("classification or regression.", "KIND")] = None,
     header: Annotated[bool | None, _option("Whether row 1 names the columns.", None, _SWITCHES["header"])] = None,
+    sheet: Annotated[str | None, _option("Of an Excel workbook.", "NAME")] = None,
 ) -> None:
     """Show what desim makes of a network or data file, and what it had to assume."""
     from desim.data.columns import Roles
@@ -52,7 +53,7 @@ def inspect(
     hints = Hints(format, unit, round_trip, directed, interval_s, named, decimal)
     roles = Roles(target, owner, tuple(ignore or ()), tuple(categorical or ()), missing)
     try:
-        facts = describe(files, hints, roles, task, header)
+        facts = describe(files, hints, roles, task, header, sheet)
     except DesimError as error:
         error.args = (_with_flags(str(error)),)
         raise

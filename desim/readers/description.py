@@ -22,14 +22,16 @@ from desim.readers.measured import Hints, Measured
 Description = dict[str, Any]
 
 
-def describe(paths: Sequence[Path], hints: Hints, roles: Roles, task: str | None, header: bool | None) -> Description:
+def describe(
+    paths: Sequence[Path], hints: Hints, roles: Roles, task: str | None, header: bool | None, sheet: str | None
+) -> Description:
     """A file is data if the user says so, by its format or by an option for data, or if it is no network."""
     says_data = hints.format == "data" or roles != Roles() or task is not None or header is not None
     says_network = hints.format != "data" and hints != Hints(decimal=hints.decimal)
     if says_data and (says_network or len(paths) > 1):
         raise SettingError("these options mix a data file's with a network's, or name several data files")
     notes: list[str] = []
-    sources = [read_source(path, None, notes) for path in paths]
+    sources = [read_source(path, sheet, notes) for path in paths]
     if not says_data and not libsvm.is_libsvm(sources[0].lines):
         try:
             return _describe_network(sources, hints, list(notes))

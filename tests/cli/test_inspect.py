@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from saved_files import save
+from saved_files import save, workbook
 from typer.testing import CliRunner
 
 from desim.cli.main import app
@@ -59,3 +59,8 @@ def test_advice_names_flags_and_fits_the_terminal(tmp_path):
     with pytest.raises(DesimError, match="--missing drop to leave"):
         inspect(gappy)
     assert json.loads(inspect(gappy, "--missing", "drop", "--json"))["records"] == 3
+
+
+def test_a_sheet_is_chosen_by_name(tmp_path):
+    book = save(tmp_path, workbook(cover=[["May"]], links=[["src", "dst", "rtt_ms"], ["x", "y", 4]]))
+    assert json.loads(inspect(book, "--sheet", "links", "--json"))["sites"] == ["x", "y"]
