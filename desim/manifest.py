@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,8 @@ def warning_texts(plan: Plan) -> list[str]:
 
 @cache
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    installed = [name for name in _LIBRARIES if name != "torch" or find_spec(name)]  # Intel Macs have no torch.
+    return {"python": platform.python_version()} | {name: version(name) for name in installed}
 
 
 def _plain(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ class Neural(Problem):
     loss_records: int | None = 2000
 
     def __post_init__(self) -> None:
+        if not find_spec("torch"):
+            raise SettingError("ds.Neural needs torch 2.6 or later, which is not installed. Intel Macs have none")
         from desim.problems import architectures
         from desim.problems.module_setup import find_device
 
