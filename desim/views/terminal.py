@@ -1,5 +1,6 @@
 """A run or a comparison as the terminal prints it."""
 
+import sys
 import textwrap
 from typing import Any
 
@@ -48,7 +49,7 @@ def run_text(run: RunFolder) -> str:
     blocks.append("\n".join(_wrap(f"{label}: {note}", "  ") for label, note in algorithm_notes(run).items() if note))
     blocks.append("\n".join(map(_wrap, sample_notes(run))))
     blocks += map(_wrap, paragraphs(run.info))
-    return "\n\n".join(block for block in blocks if block)
+    return _printable("\n\n".join(block for block in blocks if block))
 
 
 def comparison_text(summaries: pd.DataFrame, info: dict[str, Any]) -> str:
@@ -68,7 +69,15 @@ def comparison_text(summaries: pd.DataFrame, info: dict[str, Any]) -> str:
         if (ended["status"] == status).any():
             table[status] = grouped["status"].agg(lambda statuses, status=status: (statuses == status).sum())
     rest = f"\n... and {len(table) - PRINTED_ROWS} more" if len(table) > PRINTED_ROWS else ""
-    return f"Means over seeds\n{table.reset_index().head(PRINTED_ROWS).to_string(index=False)}{rest}"
+    return _printable(f"Means over seeds\n{table.reset_index().head(PRINTED_ROWS).to_string(index=False)}{rest}")
+
+
+def _printable(text: str) -> str:
+    """Windows' cp1252 has no ε, and `print(run)` must not fail for that."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    if not "ε".encode(encoding, "ignore"):
+        text = text.replace("ε", "eps").replace("δ", "delta")
+    return text.encode(encoding, "replace").decode(encoding)
 
 
 def _narrow(columns: dict[Column, list[str]]) -> list[dict[Column, list[str]]]:
