@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import algorithm, simulate
 
@@ -118,3 +119,18 @@ def test_a_folder_that_does_not_state_its_terms_is_audited_with_a_warning():
     (run.folder / "run.json").write_text(json.dumps(info))
     with pytest.warns(ds.DesimWarning, match="does not say how its data was prepared"):
         assert ds.privacy_ledger(run.folder).pld.max() == run.summary.epsilon[0]
+
+
+def test_a_table_read_with_the_defaults_is_not_proved_until_it_has_bounds():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"dose": rng.normal(size=400), "ill": rng.choice(["yes", "no"], 400)})
+
+    def private_run(**settings):
+        return simulate(ds.PrivateDSGD(1), problem=ds.Logistic(ds.dataset(frame, target="ill", **settings)), rounds=5)
+
+    with pytest.warns(ds.DesimWarning, match="Not proved.*Standardizing 'dose'.*bounds="):
+        run = private_run()
+    assert run.summary.guarantee[0] == "none"
+    assert_said_everywhere(run, "or pass standardize=False")
+    for remedy in ({"bounds": {"dose": (-3, 3)}}, {"standardize": False}):
+        assert private_run(**remedy).summary.guarantee[0] == "proved"
