@@ -81,6 +81,7 @@ from .problems.neural import Neural as Neural
 from .problems.quadratic import Quadratic as Quadratic
 from .problems.stream import Streamed as Streamed
 from .problems.variation import corollary_step as corollary_step
+from .readers.availability import Availability as Availability
 from .readers.network import read_network as read_network
 from .runner import run as run
 from .scenario import Scenario as Scenario

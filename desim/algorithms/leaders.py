@@ -93,17 +93,20 @@ def collect(
         yield client.receive(0, where=lambda message: False, until_next_round=True)
     yield client.sleep(0)  # On a timetable, patience starts with the slot.
     uploads: dict[int, Message] = {}
-    deadline_s = client.time_s + patience_s
-    while len(uploads) < len(senders):
+    deadline_s, awaited = client.time_s + patience_s, set(senders)
+    while awaited:
         if len(uploads) >= enough:
             deadline_s, enough = min(deadline_s, client.time_s + grace_s), math.inf
         remaining_s = max(0.0, deadline_s - client.time_s)
         message = yield client.receive(
-            remaining_s, where=lambda m: "records" in m and m.round == client.round, until_next_round=True
+            remaining_s,
+            where=lambda m: "records" in m and m.round == client.round and m.src in awaited,
+            until_next_round=True,
         )
         if message is None:
             break
         uploads[message.src] = message
+        awaited.remove(message.src)
     return [uploads[src] for src in sorted(uploads)]
 
 

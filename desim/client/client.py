@@ -14,7 +14,7 @@ from desim.arrays import Array
 from desim.client.elections import Election, Rule
 from desim.client.host import Facts, Host
 from desim.client.message import Message, is_frozen
-from desim.client.requests import CLIPPINGS, Gather, Gradient, Noise, Receive, Request, Sleep, Train
+from desim.client.requests import CLIPPINGS, Gather, Gradient, Noise, Online, Receive, Request, Sleep, Train
 from desim.client.turn import Turn
 from desim.constraints.base import Constraint
 from desim.errors import AlgorithmError, Diverged, SettingError
@@ -149,11 +149,20 @@ class Client:
         copies, retries = checks.count("copies", copies), checks.count("retries", retries, 0)
         self._host.relay(targets, self._turn.seal(values), copies, retries)
 
-    def gather(self, patience_s: float | None = None, missing: str = "reuse", max_age: float | None = 2) -> Request:
+    def gather(
+        self,
+        patience_s: float | None = None,
+        missing: str = "reuse",
+        max_age: float | None = 2,
+        *,
+        senders: Site | Iterable[Site] | None = None,
+        count: int | None = None,
+    ) -> Request:
         """Wait for this round's message from each in-neighbour, until patience runs out. Gives an Inbox.
 
         A `missing` neighbour is skipped or, by default, its newest message is reused if that is at most `max_age`
         rounds old (None for no limit). On a timetable the wait ends with the round's slot.
+        With `senders`, only those in-neighbours count. With `count`, the wait ends once that many are in.
         """
         if missing != "reuse":
             checks.choice("value of missing", missing, ("reuse", "skip"))
@@ -161,7 +170,13 @@ class Client:
             checks.non_negative("patience_s", patience_s, allow_inf=True)
         if max_age != 2:
             max_age = math.inf if max_age is None else checks.non_negative("max_age", max_age, allow_inf=True)
-        return self._turn.offer(Gather(self._turn.close_exchange(), patience_s, missing == "reuse", max_age))
+        chosen = None if senders is None else sorted(set(self._numbers(senders)))
+        if chosen and (strangers := set(chosen).difference(self._host.neighbourhood.senders)):
+            raise AlgorithmError(f"gather's senders has client {min(strangers)}, who is no in-neighbour in this round")
+        if count is not None:
+            count = checks.count("gather's count", count, 0)
+        stamp = self._turn.close_exchange()
+        return self._turn.offer(Gather(stamp, patience_s, missing == "reuse", max_age, chosen, count))
 
     def receive(
         self,
@@ -177,6 +192,13 @@ class Client:
         """
         checks.non_negative("patience_s", patience_s, allow_inf=True)
         return self._turn.offer(Receive(patience_s, where, until_next_round))
+
+    def online(self) -> Request:
+        """Gives the clients that are up and have not finished, in order, as a scheduler would know them.
+
+        While there is none, it waits for one. It gives none once all have finished or gone for good.
+        """
+        return self._turn.offer(Online())
 
     def sleep(self, duration_s: float) -> Request:
         """Let simulated time pass."""

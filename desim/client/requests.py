@@ -17,12 +17,17 @@ class Request:
 
 @dataclass(slots=True)
 class Gather(Request):
-    """Each in-neighbour's message with this `stamp`. Without `patience_s`, the run's pacing ends the wait."""
+    """The message with this `stamp` from each of `senders`, by default the in-neighbours, or from `count` of them.
+
+    Without `patience_s`, the run's pacing ends the wait.
+    """
 
     stamp: int
     patience_s: float | None
     reuse: bool
     max_age: float
+    senders: list[int] | None = None  # In ascending order.
+    count: int | None = None
 
 
 @dataclass(slots=True)
@@ -30,6 +35,11 @@ class Receive(Request):
     patience_s: float
     where: Callable[[Message], bool] | None
     until_next_round: bool
+
+
+@dataclass(slots=True)
+class Online(Request):
+    """The clients that are up, once there is one."""
 
 
 @dataclass(slots=True)

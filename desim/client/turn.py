@@ -11,7 +11,7 @@ MAX_ACTIONS_PER_ROUND = 100_000
 _ACTIONS_PER_CLIENT = 10  # A leader hears from and answers every client.
 _WHAT_TO_YIELD = (
     "Yield only what takes time: client.gather(), receive(), gradient(), private_gradient(), train(), "
-    "private_train() or sleep()"
+    "private_train(), online() or sleep()"
 )
 
 _Request = TypeVar("_Request", bound=Request)

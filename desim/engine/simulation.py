@@ -10,7 +10,7 @@ import pyarrow as pa
 from desim.arrays import Array
 from desim.client.client import Client
 from desim.client.host import Facts
-from desim.client.requests import Gather, Gradient, Receive, Sleep, Train
+from desim.client.requests import Gather, Gradient, Online, Receive, Sleep, Train
 from desim.client.turn import Turn
 from desim.compute.jobs import Jobs
 from desim.compute.sampling import Probe, Sampler
@@ -25,6 +25,7 @@ from desim.engine.process import Player
 from desim.engine.reports import Reports
 from desim.engine.requests.computation import Computer
 from desim.engine.requests.gather import Gatherer
+from desim.engine.requests.online import Register
 from desim.engine.requests.receive import Receiver
 from desim.engine.requests.sleep import sleep
 from desim.engine.rounds import Rounds
@@ -108,6 +109,7 @@ class _Simulation:
         players: dict[type, Player] = {
             Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, setup.patience_s).play,
             Receive: Receiver(clock, log, rounds, path.mailboxes, asynchronous=algorithm.asynchronous).play,
+            Online: Register(clock, liveness, network.clients).play,
             Sleep: partial(sleep, clock),
             Gradient: computer.gradient,
             Train: computer.train,

@@ -31,10 +31,17 @@ class Gatherer:
         node, rounds, start_s = life.node, self._rounds, self._clock.now
         mailbox, patience_s = self._mailboxes.of[node], request.patience_s
         self._mailboxes.gathered = True
-        if patience_s is None and rounds.slot_s is not None:
-            yield self._clock.until(life.signal, max(start_s, rounds.of[node] * rounds.slot_s))
-        elif mailbox.expect(request.stamp, rounds.neighbourhood[node].senders):
-            yield mailbox.wait(life.signal, start_s + (self._patience_s if patience_s is None else patience_s))
+        senders = rounds.neighbourhood[node].senders if request.senders is None else request.senders
+        on_timetable = patience_s is None and rounds.slot_s is not None
+        if on_timetable:
+            deadline_s = max(start_s, rounds.of[node] * (rounds.slot_s or 0.0))
+        else:
+            deadline_s = start_s + (self._patience_s if patience_s is None else patience_s)
+        lacking = mailbox.expect(request.stamp, senders, request.count)
+        if on_timetable and request.senders is None and request.count is None:
+            yield self._clock.until(life.signal, deadline_s)
+        elif lacking:
+            yield mailbox.wait(life.signal, deadline_s)
         if self._down[node]:
             yield from life.recovery()
         return self._inbox(life, mailbox, request, start_s)
@@ -55,11 +62,13 @@ class Gatherer:
         newest.update(messages)
         round, (senders, weights, _, _) = self._rounds.of[node], self._rounds.neighbourhood[node]
         missing: list[int] = []
-        if list(messages) != senders:
-            missing = [src for src in senders if src not in messages]
-            if missing:
+        if list(messages) != senders or request.senders is not None:
+            wanted = senders if request.senders is None else request.senders
+            missing = [src for src in wanted if src not in messages]
+            if missing and (request.count is None or len(wanted) - len(missing) < request.count):
                 self._log.add(self._clock.now, "timeout", round, node, value=self._clock.now - start_s)
-            messages, weights = self._stand_ins(node, newest, stamp, max_age if request.reuse else 0)
+            usable = newest if request.senders is None else {src: newest[src] for src in wanted if src in newest}
+            messages, weights = self._stand_ins(node, usable, stamp, max_age if request.reuse else 0)
         if len(newest) > len(senders) and max_age != math.inf:
             for src in [src for src, kept in newest.items() if round - kept.round >= max_age]:
                 del newest[src]

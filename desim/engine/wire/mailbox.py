@@ -16,8 +16,8 @@ _SHUT = 2**62  # The closed stamp of a node that has finished: every message is 
 
 class Mailbox:
     __slots__ = (  # noqa: RUF023
-        "_clock", "closed_stamp", "unread", "newest", "receiving", "_awaited_stamp", "_awaited", "_waking",
-        "_deadline_s", "_alarm_s", "codec",
+        "_clock", "closed_stamp", "unread", "newest", "receiving", "_awaited_stamp", "_awaited", "_spare",
+        "_waking", "_deadline_s", "_alarm_s", "codec",
     )  # fmt: skip
 
     def __init__(self, clock: Clock, codec: Codec | None) -> None:
@@ -28,6 +28,7 @@ class Mailbox:
         self.receiving: Receive | None = None
         self._awaited_stamp = _NOT_GATHERING
         self._awaited: set[int] = set()
+        self._spare = 0  # How many of the awaited need not come.
         self._waking: Signal | None = None
         self._deadline_s = math.inf
         self._alarm_s = math.inf
@@ -49,7 +50,7 @@ class Mailbox:
         self.unread.append(message if self.codec is None else self.codec.decode(message))
         if message.stamp == self._awaited_stamp:
             self._awaited.discard(message.src)
-            if not self._awaited:
+            if len(self._awaited) <= self._spare:
                 self.wake()
         elif self.receiving is not None:
             self.wake()
@@ -67,13 +68,14 @@ class Mailbox:
                 position += 1
         return None
 
-    def expect(self, stamp: int, senders: Iterable[int]) -> bool:
-        """Wake when each sender's message with this stamp is in. False if all are there already."""
+    def expect(self, stamp: int, senders: Iterable[int], count: int | None) -> bool:
+        """Wake when each sender's message with this stamp is in, or `count` of them. False if that is so already."""
         awaited = self._awaited = set(senders)
+        self._spare = 0 if count is None else max(0, len(awaited) - count)
         for message in self.unread:
             if message.stamp == stamp:
                 awaited.discard(message.src)
-        if not awaited:
+        if len(awaited) <= self._spare:
             return False
         self._awaited_stamp = stamp
         return True
