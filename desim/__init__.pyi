@@ -42,6 +42,7 @@ from .data.splits import Dirichlet as Dirichlet
 from .data.splits import Shards as Shards
 from .data.tables import dataset as dataset
 from .data.tables import read_data as read_data
+from .data.text import text as text
 from .distributions import Constant as Constant
 from .distributions import Empirical as Empirical
 from .distributions import Exponential as Exponential
@@ -73,6 +74,7 @@ from .network.network import Network as Network
 from .network.tcp import TCP as TCP
 from .problems.architectures import cnn as cnn
 from .problems.architectures import mlp as mlp
+from .problems.architectures import transformer as transformer
 from .problems.completion import MatrixCompletion as MatrixCompletion
 from .problems.drifting import DriftingQuadratic as DriftingQuadratic
 from .problems.linear import LeastSquares as LeastSquares

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import desim as ds
 from desim.problems.base import Batch
@@ -18,6 +19,25 @@ def random_data(shape=IMAGE, classes=4, records=240):
     targets = rng.integers(classes, size=records) if classes else rng.normal(size=records)
     names = tuple(map(str, range(classes))) if classes else None
     return ds.Dataset("random", features, targets, features[:70], targets[:70], names)
+
+
+def token_data():
+    """Counting modulo 7 from a random start, with some targets left out."""
+    rng = np.random.default_rng(1)
+    tokens = (rng.integers(7, size=(540, 1)) + np.arange(6)) % 7
+    targets = tokens[:, 1:].copy()
+    targets[:, 3:][rng.random((540, 2)) < np.linspace(0, 1, 540)[:, None]] = -100
+    return ds.dataset(tokens[:240, :-1], targets[:240], test=(tokens[240:, :-1], targets[240:]))
+
+
+def holding(make, model):
+    module = make()
+    vector_to_parameters(torch.tensor(model), module.parameters())
+    return module
+
+
+def autograd(module, loss):
+    return parameters_to_vector(part.contiguous() for part in torch.autograd.grad(loss, list(module.parameters())))
 
 
 def convolutional():
@@ -45,6 +65,19 @@ class Branching(nn.Module):
 
     def forward(self, x):
         return self.layer(x.flatten(1)) * (2 if x.min() >= 0 else 1)
+
+
+class Recurrent(nn.Module):
+    """An LSTM whose output layer is tied to its embedding."""
+
+    def __init__(self, tokens=7, batch_first=True):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(tokens, 8), nn.Linear(8, tokens)
+        self.lstm = nn.LSTM(8, 8, batch_first=batch_first)
+        self.head.weight = self.embedding.weight
+
+    def forward(self, tokens):
+        return self.head(self.lstm(self.embedding(tokens))[0])
 
 
 MODULES = [convolutional, dense, strided, Branching]

@@ -42,20 +42,21 @@ class Sampler:
     def noise_rng(self) -> np.random.Generator:
         return stream(self.seed, "noise", self.client)
 
-    def _batch(self, round: int, rows: Array) -> Batch:
+    def _batch(self, round: int, rows: Array, statistics: Array | None = None) -> Batch:
         self._draws += 1
         if self.absent_row is not None:
             rows = rows[rows != self.absent_row]
-        return tuple.__new__(Batch, (self.client, round, rows, self._draws - 1))  # Twice as quick as Batch(…).
+        # Twice as quick as Batch(…).
+        return tuple.__new__(Batch, (self.client, round, rows, self._draws - 1, statistics))
 
-    def minibatch(self, round: int, size: int) -> Batch:
+    def minibatch(self, round: int, size: int, statistics: Array | None = None) -> Batch:
         """The next of a shuffled pass. A remainder too small for a batch waits for its luck in the next pass."""
         if size >= self.records:
-            return self._batch(round, self._all_rows)
+            return self._batch(round, self._all_rows, statistics)
         if len(self._unused) < size:
             self._unused = self._rng.permutation(self.records)
         rows, self._unused = self._unused[:size], self._unused[size:]
-        return self._batch(round, rows)
+        return self._batch(round, rows, statistics)
 
     def poisson(self, round: int, rate: float) -> Batch:
         """Each record on its own with probability `rate`, which is what amplification by sampling assumes."""

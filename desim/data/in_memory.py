@@ -21,6 +21,8 @@ def to_records(name: str, source: Any, targets: Any, owner: Any, test: Any, miss
     test_features, test_labels = _pair("test", *(test if isinstance(test, tuple) and len(test) == 2 else (test, None)))
     if test_features.shape[1:] != features.shape[1:]:
         raise SettingError(f"a test record has the shape {test_features.shape[1:]}, not {features.shape[1:]}")
+    if test_labels.shape[1:] != labels.shape[1:]:
+        raise SettingError(f"a test record's targets have the shape {test_labels.shape[1:]}, not {labels.shape[1:]}")
     if (test_labels.dtype.kind == "U") != (labels.dtype.kind == "U"):
         raise SettingError("the training and test targets must both be numbers, or both be text")
     if owners is not None:  # Test records need no owner; this only keeps the lengths equal.
@@ -40,11 +42,25 @@ def _pair(name: str, source: Any, targets: Any) -> tuple[Array, Array]:
         raise SettingError(f"{name} has no records, or no features")
     if features.dtype.kind not in "biuf":
         raise SettingError("the features must be real numbers. For columns of text, pass a DataFrame")
-    features = features.astype(np.result_type(features.dtype, np.float32), copy=False)
+    labels = _targets(targets, len(features))
+    are_tokens = labels.ndim > 1 and features.dtype.kind in "iu"
+    features = features.astype(np.int64 if are_tokens else np.result_type(features.dtype, np.float32), copy=False)
     features = features[:, None] if features.ndim == 1 else features
     for row in np.flatnonzero(~np.isfinite(features).reshape(len(features), -1).all(axis=1))[:1]:
         raise SettingError(f"record {row} of {name} has a NaN or an infinity among its features")
-    return features, per_record("targets", targets, len(features))
+    return features, labels
+
+
+def _targets(values: Any, records: int) -> Array:
+    """One a record, or a sequence of numbers each. One-hot rows are most likely meant as one class, and are refused."""
+    array = _array("targets", values)
+    if array.ndim < 2 or array.shape == (records, 1) or len(array) != records or array.dtype.kind not in "biuf":
+        return per_record("targets", array, records)
+    if array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
+        return per_record("targets", array, records)
+    for row in np.flatnonzero(~np.isfinite(array).reshape(records, -1).all(axis=1))[:1]:
+        raise SettingError(f"targets has a NaN or an infinity in record {row}")
+    return array
 
 
 def _unzip(name: str, source: Any) -> tuple[Any, Any]:

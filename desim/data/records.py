@@ -8,12 +8,13 @@ import numpy as np
 
 from desim import checks
 from desim.arrays import Array
-from desim.data.dataset import Dataset
+from desim.data.dataset import PADDING, Dataset
 from desim.data.scaling import Bounds, rescale
 from desim.errors import SettingError
 from desim.seeds import stream
 
 _MOST_GUESSED_CLASSES = 20
+_MOST_TOKENS = 2**21
 CLASS_NAMES = ("label", "labels", "class", "category")
 
 
@@ -48,7 +49,8 @@ def to_dataset(
     """NaN among the features stands for a gap that the user asked to have filled."""
     if len(records.targets) == records.test_records:
         raise SettingError(f"{records.name} has no records")
-    targets, classes = _encode_targets(records, task, notes)
+    single = records.targets.ndim == 1
+    targets, classes = _encode_targets(records, task, notes) if single else _encode_sequences(records, task)
     if records.test_records:
         if test_share is not None:
             raise SettingError("give test= or test_share=, not both")
@@ -57,11 +59,15 @@ def to_dataset(
         share = 0.2 if test_share is None else checks.probability("test_share", test_share)
         if share == 1:
             raise SettingError("test_share=1 leaves nothing to train on")
-        strata = targets if classes else np.zeros(len(targets), dtype=np.int64)
+        strata = targets if classes and single else np.zeros(len(targets), dtype=np.int64)
         held_out = _hold_out(strata, records.owners, share, stream(checks.count("seed", seed, 0), "test set"))
     train, test = records.features[~held_out], records.features[held_out]
+    if train.dtype.kind == "i" and (standardize or bounds is not None):
+        train, test = train.astype(float), test.astype(float)
     breaches = [*rescale(train, test, records.measurements, standardize, bounds), *records.breaches]
-    if classes and records.classes is None and (lone := np.flatnonzero(np.bincount(targets) == 1)).size:
+    if classes and not single and (targets == len(classes) - 1).reshape(len(targets), -1).any(axis=1).sum() == 1:
+        breaches.append("Only one record has the highest target, so the number of classes gives it away. Leave it out.")
+    if classes and single and records.classes is None and (lone := np.flatnonzero(np.bincount(targets) == 1)).size:
         listing = (
             f"List the classes, as in categorical={{{records.target_name!r}: [...]}}, or leave"
             if records.columns
@@ -94,6 +100,31 @@ def _encode_targets(records: Records, task: str | None, notes: list[str]) -> tup
     if len(classes) > max(_MOST_GUESSED_CLASSES, len(raw) / 2):
         notes.append(f"{what} has {len(classes)} classes in {len(raw)} records: is it the right column?")
     return positions.astype(np.int64), classes
+
+
+def _encode_sequences(records: Records, task: str | None) -> tuple[Array, tuple[str, ...] | None]:
+    """Classes keep their numbers, since those are a model's tokens."""
+    raw = records.targets
+    if task is None:
+        task = "regression" if raw.dtype.kind == "f" else "classification"
+    if checks.choice("task", task, ("classification", "regression")) == "regression":
+        return raw.astype(float), None
+    targets = raw.astype(np.int64)
+    if (wrong := (targets != raw) | ((targets < 0) & (targets != PADDING))).any():
+        raise SettingError(
+            f"{records.name}: a sequence's classes are whole numbers from 0, or {PADDING} for padding, "
+            f"not {raw[wrong][0]}. For quantities, pass task='regression'"
+        )
+    for row in np.flatnonzero((targets == PADDING).reshape(len(targets), -1).all(axis=1))[:1]:
+        raise SettingError(f"record {row} of {records.name} has only padding for targets")
+    if targets.max() == 0:
+        raise SettingError(f"{records.name}: the target is always '0', so there is nothing to learn")
+    if targets.max() >= _MOST_TOKENS:
+        raise SettingError(
+            f"{records.name}: the target {targets.max():,} is too high for a class. "
+            "Number the classes from 0, or pass task='regression'"
+        )
+    return targets, tuple(map(str, range(targets.max() + 1)))
 
 
 def _guess_task(records: Records, found: Array, what: str, notes: list[str]) -> str:

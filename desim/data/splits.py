@@ -51,8 +51,8 @@ class Dirichlet(Split):
         checks.positive("Dirichlet's alpha", self.alpha)
 
     def _assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
-        strata = data.targets
-        if data.classes is None:
+        strata = data.sort_keys
+        if data.classes is None or data.targets.ndim > 1:
             strata = np.argsort(np.argsort(strata, kind="stable")) * _REGRESSION_STRATA // len(strata)
         owner = np.empty(len(strata), dtype=np.int64)
         for stratum in np.unique(strata):
@@ -81,7 +81,7 @@ class Shards(Split):
         count = len(sites) * self.per_client
         if count > len(data.targets):
             raise SettingError(f"{count} shards are more than the {len(data.targets)} training records of {data.name}")
-        shards = np.array_split(np.argsort(data.targets, kind="stable"), count)
+        shards = np.array_split(np.argsort(data.sort_keys, kind="stable"), count)
         hands = rng.permutation(count).reshape(len(sites), -1)
         return [np.concatenate([shards[shard] for shard in hand]) for hand in hands]
 

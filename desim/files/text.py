@@ -58,17 +58,22 @@ def read_bytes(file: Path) -> bytes:
     return content.getvalue()
 
 
-def to_lines(file: Path, content: bytes, notes: list[str]) -> list[str]:
-    """Every line, without its end, so that line n is at n - 1. A guess at the encoding goes into `notes`."""
+def to_text(file: Path, content: bytes, notes: list[str], *, save_as: str = "CSV") -> str:
+    """With every line's end as \\n. A guess at the encoding goes into `notes`."""
     # Not charset_normalizer, which ranks by likeness to prose, and so takes some sound UTF-8 tables for UTF-16.
     encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
     try:
         text = unicodedata.normalize("NFC", content.decode(encoding or "utf-8"))
     except UnicodeDecodeError:
-        raise FileError(f"{file} is not text in a known encoding. Save it as CSV in UTF-8") from None
+        raise FileError(f"{file} is not text in a known encoding. Save it as {save_as} in UTF-8") from None
     if encoding == "Windows-1252" and not text.isascii():
         notes.append("the file is not UTF-8, so it was read as Windows-1252: check accented names")
-    text = _INVISIBLE.sub("", re.sub(r"\r\r\n|\r\n?", "\n", text)).rstrip("\0\x1a")
+    return re.sub(r"\r\r\n|\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
+def to_lines(file: Path, content: bytes, notes: list[str]) -> list[str]:
+    """Every line, without its end, so that line n is at n - 1."""
+    text = _INVISIBLE.sub("", to_text(file, content, notes)).rstrip("\0\x1a")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise FileError(f"{file}, line {line}: a NUL byte, so this is not plain text. Save the file as CSV")

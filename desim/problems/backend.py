@@ -16,6 +16,7 @@ class Records(NamedTuple):
     features: Array
     targets: Array
     noise_key: tuple[int, ...]  # Fixes dropout masks.
+    statistics: Array | None = None  # As in a Batch.
 
 
 def shared_passes(batches: Sequence[Records], most_clients: Callable[[int], int]) -> list[list[int]]:
@@ -33,6 +34,7 @@ def shared_passes(batches: Sequence[Records], most_clients: Callable[[int], int]
 class Backend(ABC):
     concurrent = False  # Whether it is safe, and pays, to work on several models in threads.
     clients_at_once = 1  # How many of them a thread should then be given together.
+    initial_statistics: Array | None = None
 
     @abstractmethod
     def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array: ...
@@ -41,8 +43,8 @@ class Backend(ABC):
     def clipped_sum(self, model: Array, batch: Records, clip: float, norm: int) -> Array: ...
 
     @abstractmethod
-    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
-        """The mean loss, and each record's row of outputs."""
+    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, float]:
+        """The mean loss, and the accuracy or else NaN."""
 
     def clipped_sums(self, models: Array, batches: Sequence[Records], clip: float, norm: int) -> Array:
         return np.array([self.clipped_sum(*pair, clip, norm) for pair in zip(models, batches, strict=True)])

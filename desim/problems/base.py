@@ -11,6 +11,10 @@ from desim.arrays import Array
 from desim.constraints.base import Constraint, Unconstrained
 
 Job = TypeVar("Job")
+MIXES_RECORDS = (
+    "BatchNorm mixes a batch's records and keeps their statistics without noise, which voids per-record clipping. "
+    "Use GroupNorm or LayerNorm, or freeze the layer"
+)
 
 
 class Batch(NamedTuple):
@@ -20,6 +24,7 @@ class Batch(NamedTuple):
     round: int
     rows: Array  # Positions among the client's own records. Poisson sampling can leave it empty.
     draw: int  # How many batches this client drew before: with the seed and client, it fixes dropout masks.
+    statistics: Array | None = None  # The client's running statistics, which a gradient updates in place.
 
 
 class Comparators(NamedTuple):
@@ -49,6 +54,9 @@ class Objective(ABC):
     concurrent: bool = False  # Whether it is safe, and pays, to compute gradients in several threads at once.
     # A sentence for each way in which the records shaped the problem without noise, with its remedy. Any voids a proof.
     breaches: tuple[str, ...] = ()
+    # BatchNorm's running statistics, which are no part of a model. For `losses` and `test_scores` they follow it.
+    initial_statistics: Array | None = None
+    sends_statistics: bool = True
 
     @abstractmethod
     def gradients(self, models: Array, batches: Sequence[Batch]) -> Array:
@@ -80,6 +88,10 @@ class Objective(ABC):
 
     def class_counts(self) -> dict[str, Array]:
         """For each class, how many of its records each client holds."""
+        return {}
+
+    def state_layout(self) -> dict[str, Array | tuple[int, tuple[int, ...], str]]:
+        """A network's state_dict: each fixed value, or else a start, shape and dtype in a model with its statistics."""
         return {}
 
     def facts(self, rounds: int) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class BatchedTorchBackend(TorchBackend):
     def _equal_sums(self, models: Array, batches: Sequence[Records]) -> Array:
         if len(batches) < _FEWEST_CLIENTS:
             return super().gradient_sums(models, batches)
-        features, targets, _ = zip(*batches, strict=True)
+        features, targets, *_ = zip(*batches, strict=True)
         means = self._across(*map(self._tensor, (models, np.stack(features), np.stack(targets))))
         return (means * len(targets[0])).cpu().numpy()
 
@@ -41,7 +41,7 @@ class BatchedTorchBackend(TorchBackend):
         """Each record goes as a batch of one, with its client's model."""
         if len(batches) < _FEWEST_CLIENTS or not self._can_batch(models[0], batches[0]):
             return super().clipped_sums(models, batches, clip, norm)
-        features, targets, _ = zip(*batches, strict=True)
+        features, targets, *_ = zip(*batches, strict=True)
         owners = np.repeat(np.arange(len(batches)), [len(own) for own in targets])
         x, y, stacked = np.concatenate(features), np.concatenate(targets), self._tensor(models)
         sums = torch.zeros_like(stacked)

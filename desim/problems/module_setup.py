@@ -3,16 +3,21 @@
 import copy
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from desim.arrays import Array
+from desim.data.dataset import Dataset
 from desim.errors import SettingError, warn
 from desim.problems.architectures import Architecture
-from desim.problems.modules import Loss, mean_loss, seeded, trained_parameters
+from desim.problems.module_state import frozen_statistics, running_statistics, trained_parameters
+from desim.problems.modules import outputs_of, seeded
+from desim.problems.tasks import Loss, Task, fit_task
 
+PROBE_RECORDS = 3
 _CPU = torch.device("cpu")
 
 
@@ -30,23 +35,25 @@ def find_device(name: str) -> torch.device:
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
 
 
-def new_module(
-    model: Architecture | Callable[..., Any], features: Array, outputs: int, seed: int
-) -> tuple[nn.Module, bool]:
-    """A private float32 copy on the CPU, with weights drawn from `seed`. `features` are a few records to try it on.
+class Made(NamedTuple):
+    module: nn.Module
+    input_type: type  # int64 for a module that takes only tokens, and else float32.
+    marked: bool  # Whether the records left their mark on it, as in a layer that scales itself to its first batch.
 
-    Also gives whether those records left their mark on it, as in a layer that scales itself to its first batch.
-    """
+
+def new_module(model: Architecture | Callable[..., Any], data: Dataset, seed: int) -> Made:
+    """A private float32 copy on the CPU, with weights drawn from `seed`."""
     with seeded(_CPU, seed, "initial model"):
         if isinstance(model, Architecture):
-            module = model.module(features.shape[1:], outputs)
+            module = model.for_data(data)
         else:
             module = model if isinstance(model, nn.Module) else model()
         if not isinstance(module, nn.Module):
             raise SettingError(f"the model function must return a torch.nn.Module, not {type(module).__name__}")
         module = copy.deepcopy(module).to(_CPU, torch.float32)
-        _refuse_batch_norm(module)
         with torch.no_grad():
+            input_type = _input_type(module, np.asarray(data.features))
+            features = np.asarray(data.features[:PROBE_RECORDS], input_type)
             blind = None if isinstance(model, Architecture) else _tried_on_zeros(module, features)
             _outputs(module.eval(), features)  # This gives lazy layers their shapes.
             marked = blind is not None and not all(map(torch.equal, _state(module), _state(blind)))
@@ -54,7 +61,24 @@ def new_module(
                 raise SettingError("the model has no parameters to train")
             if isinstance(model, nn.Module):
                 _redraw(module)
-    return module, marked
+    return Made(module, input_type, marked)
+
+
+def _input_type(module: nn.Module, features: Array) -> type:
+    """Whole numbers may be counts or tokens, and only the module knows which it takes."""
+
+    def failure(kind: type) -> Exception | None:
+        with torch.random.fork_rng(devices=[]):
+            try:
+                copy.deepcopy(module).eval()(torch.tensor(np.asarray(features[:PROBE_RECORDS], kind)))
+            except Exception as error:
+                return error
+        return None
+
+    if (features[:PROBE_RECORDS] % 1).any() or failure(np.float32) is None or (features % 1).any():
+        return np.float32
+    embeds = any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules())
+    return np.int64 if embeds or failure(np.int64) is None else np.float32
 
 
 def _tried_on_zeros(module: nn.Module, features: Array) -> nn.Module:
@@ -69,24 +93,18 @@ def _state(module: nn.Module) -> list[Tensor]:
     return [tensor for tensor in (*module.parameters(), *module.buffers()) if not nn.parameter.is_lazy(tensor)]
 
 
-def _refuse_batch_norm(module: nn.Module) -> None:
-    for name, part in module.named_modules():
-        if isinstance(part, nn.modules.batchnorm._BatchNorm):
-            raise SettingError(
-                f"the model's layer {name!r} is a {type(part).__name__}. Its statistics are state that no message "
-                "carries, and it mixes a batch's records, which voids per-record clipping. Use GroupNorm or LayerNorm"
-            )
-
-
 def _redraw(module: nn.Module) -> None:
     """The weights that a module arrives with came from global state, so they would differ from run to run."""
     before = {name: parameter.clone() for name, parameter in module.named_parameters()}
+    frozen = [(buffer, buffer.clone()) for buffer in frozen_statistics(module)]
     for parameter in module.parameters():
         parameter.fill_(torch.nan)
     for part in reversed(list(module.modules())):  # Children first, as in a constructor.
         reset = getattr(part, "reset_parameters", None) or getattr(part, "_reset_parameters", None)
         if reset is not None:
             reset()
+    for buffer, kept in frozen:
+        buffer.copy_(kept)
     for name, parameter in module.named_parameters():
         if parameter.requires_grad and not parameter.isnan().any():
             continue
@@ -100,42 +118,70 @@ def _redraw(module: nn.Module) -> None:
 
 def _outputs(module: nn.Module, features: Array) -> Tensor:
     try:
-        outputs = module(torch.tensor(features))
-    except (RuntimeError, ValueError, IndexError, TypeError) as error:
-        raise SettingError(f"the model cannot take records of the shape {features.shape[1:]}: {error}") from error
+        outputs = outputs_of(module(torch.tensor(features)))
+    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
+        tokens = f", with tokens from {features.min()} to {features.max()}" if features.dtype.kind == "i" else ""
+        shape = features.shape[1:]
+        raise SettingError(f"the model cannot take records of the shape {shape}{tokens}: {error}") from error
     if not isinstance(outputs, Tensor):
         raise SettingError(f"the model must return one tensor, not {type(outputs).__name__}")
     return outputs
 
 
 def check_fit(
-    module: nn.Module, loss: Loss, features: Array, targets: Array, classes: int | None, own_loss: bool, seed: int
-) -> None:
+    module: nn.Module, loss: Loss | None, features: Array, targets: Array, classes: int | None, seed: int
+) -> Task:
     """Try one training pass, so that a misfit is named before the run starts."""
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     with seeded(_CPU, seed, "probe"), torch.enable_grad():
-        outputs = _outputs(module.train(), features)
-        shape = tuple(outputs.shape[1:])
-        if not own_loss and shape not in ([(classes,)] if classes else [(), (1,)]):
-            needed = f"one for each of {classes} classes" if classes else "one, for regression"
-            raise SettingError(f"the model's outputs for a record have the shape {shape}, but the data needs {needed}")
-        try:
-            value = mean_loss(loss, outputs, torch.tensor(targets), classes is not None)
-        except (RuntimeError, ValueError, IndexError, TypeError, AttributeError) as error:
-            raise SettingError(f"loss(outputs, targets) must give a tensor, but failed: {error}") from error
-    if not value.requires_grad:
-        raise SettingError("the loss has no gradient: compute it from the outputs with torch's own operations")
+        task = fit_task(_outputs(module.train(), features), torch.tensor(targets), classes, loss)
+    running = set(running_statistics(module))
     for name, buffer in module.named_buffers():
-        if name not in buffers or not torch.equal(buffer, buffers[name]):
+        if buffer in running:
+            buffer.copy_(buffers[name])
+        elif name not in buffers or not torch.equal(buffer.to_dense(), buffers[name].to_dense()):
             raise SettingError(
                 f"training changes the model's buffer {name!r}, which would pass between clients with no message. "
-                "Use layers without running state"
+                "Of running state, only that of BatchNorm and InstanceNorm is carried"
             )
+    return task
+
+
+@torch.no_grad()
+def check_tokens(module: nn.Module, features: Array, seed: int) -> None:
+    """The records with the lowest and the highest token must fit the module's tables."""
+    flat = features.reshape(len(features), -1)
+    with seeded(_CPU, seed, "probe"):
+        _outputs(module.eval(), features[[flat.min(axis=1).argmin(), flat.max(axis=1).argmax()]])
+
+
+@torch.no_grad()
+def warn_of_sequence_first(module: nn.Module, features: Array, seed: int) -> None:
+    """Such a layer, if fed records first, runs along the batch without an error."""
+    if all(getattr(part, "batch_first", True) for part in module.modules()) or len(features) < 2:
+        return
+    with seeded(_CPU, seed, "probe"):
+        together, without_first = _outputs(module.eval(), features)[1:], _outputs(module, features[1:])
+    if together.shape != without_first.shape or not torch.allclose(together, without_first, rtol=1e-3, atol=1e-5):
+        warn(
+            "a record's outputs depend on the other records of its batch, so scores are misleading. Records come "
+            "first in the model's input: give its recurrent and attention layers batch_first=True"
+        )
+
+
+def check_lone_record(module: nn.Module, features: Array, why: str, seed: int) -> None:
+    try:
+        with torch.no_grad(), seeded(_CPU, seed, "probe"):
+            copy.deepcopy(module).train()(torch.tensor(features[:1]))
+    except ValueError as error:
+        raise SettingError(f"the model's BatchNorm needs two records in a batch, but {why}") from error
 
 
 def forward_flops(module: nn.Module, features: Array, seed: int) -> float:
-    """Roughly, for one record: each weight is used once, or once per position in a convolution."""
-    uses = [sum(parameter.numel() for parameter in module.parameters())]
+    """Roughly, for one record: each weight is used once, or once per position in a convolution or a sequence."""
+    ordered = (nn.Embedding, nn.RNNBase, nn.MultiheadAttention)
+    positions = features.shape[1] if features.ndim > 1 and any(isinstance(p, ordered) for p in module.modules()) else 1
+    uses = [positions * sum(parameter.numel() for parameter in module.parameters())]
 
     def count(part: Any, inputs: Any, output: Tensor) -> None:
         uses.append(part.weight.numel() * (output[0, 0].numel() - 1))

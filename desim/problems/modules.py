@@ -1,17 +1,22 @@
 """Any torch module, trained through a flat vector."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from desim.arrays import Array
+from desim.data.dataset import PADDING
+from desim.errors import SettingError
 from desim.problems.backend import Backend, Records
+from desim.problems.base import MIXES_RECORDS
+from desim.problems.module_state import flattened, running_statistics, trained_parameters
+from desim.problems.tasks import Task
 from desim.seeds import stream
-
-Loss = Callable[[Tensor, Tensor], Tensor]
 
 _RECORDS_AT_ONCE = 256
 GRADIENT_ENTRIES_AT_ONCE = 2**24  # 64 MB of per-record gradients.
@@ -33,36 +38,44 @@ def seeded(device: torch.device, seed: int, purpose: str, *place: int) -> Iterat
             yield
 
 
-def trained_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
-    """What the flat vector holds, in its order."""
-    return {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+def outputs_of(answer: Any) -> Any:
+    """Hugging Face's models wrap theirs."""
+    return getattr(answer, "logits", answer)
 
 
 class TorchBackend(Backend):
     """Autograd, one client at a time. It takes the module over."""
 
-    def __init__(self, module: nn.Module, loss: Loss, device: torch.device, seed: int, classifies: bool) -> None:
-        self._module, self._loss, self._device = module.to(device), loss, device
-        self._seed, self._classifies = seed, classifies
+    def __init__(self, module: nn.Module, task: Task, device: torch.device, seed: int) -> None:
+        self._module, self._task, self._device, self._seed = module.to(device), task, device, seed
         self._parameters = trained_parameters(self._module)
         self._sizes = [parameter.numel() for parameter in self._parameters.values()]
+        self._statistics = running_statistics(self._module)
+        self.initial_statistics = flattened(self._statistics) if self._statistics else None
         self._vectorises: bool | None = None  # Found out at the first clipped batch.
 
     def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array:
         return np.array([self._gradient_sum(*pair) for pair in zip(models, batches, strict=True)])
 
     def _gradient_sum(self, model: Array, batch: Records) -> Array:
-        features, targets, noise_key = batch
-        self._load(model, training=True)
-        total = torch.zeros(len(model), device=self._device)
+        features, targets, noise_key, statistics = batch
+        self._load(model, statistics, training=True)
+        total, counted = torch.zeros(len(model), device=self._device), 0
+        at_once = len(targets) if self._statistics else _RECORDS_AT_ONCE  # BatchNorm must see the whole batch.
         with seeded(self._device, self._seed, "dropout", *noise_key):
-            for x, y in self._chunks(features, targets, _RECORDS_AT_ONCE):
-                total += self._gradient(x, y) * len(y)
-        return total.cpu().numpy()
+            for x, y in self._chunks(features, targets, at_once):
+                count = self._task.counted(y)
+                total += self._gradient(x, y) * count
+                counted += count
+        if statistics is not None:
+            statistics[:] = flattened(self._statistics)
+        return (total * (len(targets) / counted)).cpu().numpy()
 
     def clipped_sum(self, model: Array, batch: Records, clip: float, norm: int) -> Array:
-        features, targets, noise_key = batch
-        self._load(model, training=True)
+        if self._statistics:
+            raise SettingError(MIXES_RECORDS)
+        features, targets, noise_key, _ = batch
+        self._load(model, None, training=True)
         if self._vectorises is None:
             self._vectorises = self._can_vectorise(features, targets)
         per_record = self._vectorised if self._vectorises else self._looped
@@ -75,38 +88,47 @@ class TorchBackend(Backend):
                 total += factors @ gradients
         return total.cpu().numpy()
 
-    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
-        self._load(model, training=False)
-        total, outputs = 0.0, []
+    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, float]:
+        size, predict = sum(self._sizes), self._task.predict
+        self._load(model[:size], model[size:] if len(model) > size else None, training=False)
+        total, counted, right, judged = 0.0, 0, 0, 0
         with torch.no_grad(), seeded(self._device, self._seed, "evaluation"):
             for x, y in self._chunks(features, targets, _RECORDS_AT_ONCE):
-                outputs.append(self._module(x))
-                total += float(self._mean_loss(outputs[-1], y)) * len(y)
-        return total / len(targets), torch.cat(outputs).cpu().numpy()
+                outputs, count = outputs_of(self._module(x)), self._task.counted(y)
+                total += float(self._task.loss(outputs, y)) * count
+                counted += count
+                if predict is not None:
+                    right += int((predict(outputs) == y).sum())
+                    judged += int((y != PADDING).sum())
+        return total / counted, right / judged if judged else np.nan
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.tensor(array, device=self._device)
 
-    def _load(self, model: Array, training: bool) -> None:
+    def _load(self, model: Array, statistics: Array | None, training: bool) -> None:
         self._module.train(training)
-        with torch.no_grad():
-            parts = self._tensor(model).split(self._sizes)
-            for parameter, part in zip(self._parameters.values(), parts, strict=True):
-                parameter.copy_(part.view_as(parameter))
+        self._fill(list(self._parameters.values()), model)
+        if self.initial_statistics is not None:
+            self._fill(self._statistics, self.initial_statistics if statistics is None else statistics)
+
+    @torch.no_grad()
+    def _fill(self, tensors: Sequence[Tensor], flat: Array) -> None:
+        for tensor, part in zip(tensors, self._tensor(flat).split([each.numel() for each in tensors]), strict=True):
+            tensor.copy_((part if tensor.is_floating_point() else part.round()).view_as(tensor))
 
     def _chunks(self, features: Array, targets: Array, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         for start in range(0, len(targets), size):
             rows = slice(start, start + size)
             yield self._tensor(features[rows]), self._tensor(targets[rows])
 
-    def _mean_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return mean_loss(self._loss, outputs, targets, self._classifies)
+    def _mean_loss(self, answer: Any, targets: Tensor) -> Tensor:
+        return self._task.loss(outputs_of(answer), targets)
 
     def _gradient(self, x: Tensor, y: Tensor) -> Tensor:
         with torch.enable_grad():
             loss = self._mean_loss(self._module(x), y)
         parts = torch.autograd.grad(loss, list(self._parameters.values()), materialize_grads=True)
-        return torch.cat([part.reshape(-1) for part in parts])
+        return torch.cat([part.to_dense().reshape(-1) for part in parts])
 
     def _looped(self, x: Tensor, y: Tensor) -> Tensor:
         return torch.stack([self._gradient(x[row : row + 1], y[row : row + 1]) for row in range(len(y))])
@@ -122,7 +144,8 @@ class TorchBackend(Backend):
             return self._mean_loss(torch.func.functional_call(self._module, own, (features,)), targets)
 
         mapped = torch.func.vmap(torch.func.grad(loss), (None if shared else 0, 0, 0), randomness=randomness)
-        return torch.cat([part.reshape(len(y), -1) for part in mapped(parameters, x, y).values()], dim=1)
+        with sdpa_kernel(SDPBackend.MATH):  # vmap would loop over the fused kernels of attention, and warn.
+            return torch.cat([part.reshape(len(y), -1) for part in mapped(parameters, x, y).values()], dim=1)
 
     def _can_vectorise(self, features: Array, targets: Array) -> bool:
         """vmap refuses recurrent layers and branches on values, among others. A true fault shows again in the loop."""
@@ -140,10 +163,3 @@ def clippable(gradients: Tensor, clip: float, norm: int) -> tuple[Tensor, Tensor
     if not (finite := norms.isfinite()).all():
         norms, gradients = norms.where(finite, 0), gradients.where(finite[:, None], 0)
     return clip / norms.clamp(min=clip), gradients
-
-
-def mean_loss(loss: Loss, outputs: Tensor, targets: Tensor, classifies: bool) -> Tensor:
-    """A regression's column of outputs is flattened, or it would broadcast against the targets."""
-    if not classifies and outputs.ndim == 2:
-        outputs = outputs.squeeze(1)
-    return loss(outputs, targets).mean()

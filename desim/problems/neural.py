@@ -20,7 +20,6 @@ from desim.problems.partition import Partition, check_data
 from desim.seeds import stream
 from desim.threads import dealt, spread
 
-_PROBE_RECORDS = 3
 _FEATURES_AT_ONCE = 2**24  # Full batches are gathered a few clients at a time, or they would copy the data set.
 _FITTED_MODEL = (
     "The model sets its weights or buffers from the first records that it sees, without noise. "
@@ -32,8 +31,9 @@ _FITTED_MODEL = (
 class Neural(Problem):
     """Train a network on `data`, divided by `split`. A model is its trainable parameters as one float32 vector.
 
-    `model` is `ds.mlp(...)`, `ds.cnn(...)`, a `torch.nn.Module`, whose trainable weights are drawn afresh from the
-    run's seed, or a function that returns a module, which is called under that seed and whose weights are kept.
+    `model` is `ds.mlp()`, `ds.cnn()`, `ds.transformer()`, a `torch.nn.Module`, whose trainable weights are drawn
+    afresh from the run's seed, or a function that returns a module, which is called under that seed and whose weights
+    are kept. BatchNorm's statistics are "sent" with every model, or stay "local", as `batch_norm` says.
     `loss(outputs, targets)` is a batch's mean loss: by default cross-entropy, or squared error for regression.
     The training loss is measured on a fixed sample of `loss_records` records (None for all), test scores on all.
     """
@@ -47,6 +47,7 @@ class Neural(Problem):
     batch_size: int | None = 32
     device: str = "cpu"
     loss_records: int | None = 2000
+    batch_norm: str = "sent"
 
     def __post_init__(self) -> None:
         if not find_spec("torch"):
@@ -54,14 +55,14 @@ class Neural(Problem):
         from desim.problems import architectures
         from desim.problems.module_setup import find_device
 
-        if self.model is architectures.mlp or self.model is architectures.cnn:
+        if any(self.model is ready for ready in (architectures.mlp, architectures.cnn, architectures.transformer)):
             raise SettingError(f"model must be ds.{_describe(self.model)}(), with the brackets")
         if not isinstance(self.model, Architecture) and not callable(self.model):
             raise SettingError(
-                "model must be ds.mlp(), ds.cnn(), a torch.nn.Module or a function that returns one, "
+                "model must be ds.mlp(), ds.cnn(), ds.transformer(), a torch.nn.Module or a function that returns one, "
                 f"not {type(self.model).__name__}"
             )
-        check_data(self.data, self.split, self.batch_size)
+        check_data(self.data, self.split, self.batch_size, sequences=True)
         checked_constraint(self.constraint)
         if self.loss is not None and (isinstance(self.loss, type) or not callable(self.loss)):
             raise SettingError(
@@ -69,13 +70,21 @@ class Neural(Problem):
             )
         if self.loss_records is not None:
             checks.count("loss_records", self.loss_records)
+        checks.choice("value of batch_norm", self.batch_norm, ("sent", "local"))
         find_device(self.device)
 
+    def module(self, seed: int = 0) -> Any:
+        """A new torch module like the one that a run with this seed starts from, to load `run.state_dict` into."""
+        from desim.problems.module_setup import new_module
+
+        return new_module(self.model, self.data, checks.count("seed", seed, 0)).module
+
     def __repr__(self) -> str:
+        local = ", batch_norm='local'" if self.batch_norm == "local" else ""
         return (
             f"Neural({_describe(self.model)}, {self.data!r}, split={self.split!r}, constraint={self.constraint!r}, "
             f"loss={_describe(self.loss)}, batch_size={self.batch_size}, device={self.device!r}, "
-            f"loss_records={self.loss_records})"
+            f"loss_records={self.loss_records}{local})"
         )
 
     def build(self, sites: Sequence[str], seed: int) -> Objective:
@@ -93,7 +102,8 @@ def _loss_groups(partition: Partition, limit: int | None, seed: int) -> list[Arr
     if limit is None or limit >= len(partition.weights):
         return list(partition.rows)
     # Even steps through the weights, by client and then by target, give each client and class its share.
-    order = np.concatenate([rows[np.argsort(partition.data.targets[rows], kind="stable")] for rows in partition.rows])
+    keys = partition.data.sort_keys
+    order = np.concatenate([rows[np.argsort(keys[rows], kind="stable")] for rows in partition.rows])
     ends = np.cumsum(partition.weights[order])
     marks = (np.arange(limit) + stream(seed, "loss sample").random()) / limit * ends[-1]
     return [order[np.searchsorted(ends, marks)]]
@@ -104,41 +114,50 @@ class NeuralObjective(Objective):
     numbers_at_once = 2**22
 
     def __init__(self, problem: Neural, partition: Partition, seed: int) -> None:
-        from torch.nn import functional
-
-        from desim.problems import module_setup, modules
+        from desim.problems import module_setup, module_state
         from desim.problems.batched_modules import BatchedTorchBackend
+        from desim.problems.modules import TorchBackend
         from desim.problems.stack import as_stack
 
-        data = problem.data
+        data, self._partition = problem.data, partition
         classes = len(data.classes) if data.classes else None
-        self._partition, self._classes = partition, classes
+        module, input_type, marked = module_setup.new_module(problem.model, data, seed)
+        self.breaches = (*data.breaches, _FITTED_MODEL) if marked else data.breaches
         target_type = np.int64 if classes else np.float32
-        self._features, self._targets = np.asarray(data.features, np.float32), np.asarray(data.targets, target_type)
-        self._test = np.asarray(data.test_features, np.float32), np.asarray(data.test_targets, target_type)
+        self._features, self._targets = np.asarray(data.features, input_type), np.asarray(data.targets, target_type)
+        self._test = np.asarray(data.test_features, input_type), np.asarray(data.test_targets, target_type)
         self._loss_groups = _loss_groups(partition, problem.loss_records, seed)
         self._loss_records = sum(len(rows) for rows in self._loss_groups)
         self.records, self.batch_size = partition.records, problem.batch_size
 
-        probe, probe_targets = self._features[:_PROBE_RECORDS], self._targets[:_PROBE_RECORDS]
-        own_loss = problem.loss is not None
-        loss = problem.loss or (functional.cross_entropy if classes else functional.mse_loss)
-        module, marked = module_setup.new_module(problem.model, probe, classes or 1, seed)
-        self.breaches = (*data.breaches, _FITTED_MODEL) if marked else data.breaches
-        module_setup.check_fit(module, loss, probe, probe_targets, classes, own_loss, seed)
-        measured_records = self._loss_records + len(data.test_targets)
+        probe, probe_targets = self._features[: module_setup.PROBE_RECORDS], self._targets[: module_setup.PROBE_RECORDS]
+        module_state.settle_norms(module)
+        task = module_setup.check_fit(module, problem.loss, probe, probe_targets, classes, seed)
+        module_setup.warn_of_sequence_first(module, probe, seed)
+        for features in (self._features, self._test[0]):
+            if input_type is np.int64 and len(features):
+                module_setup.check_tokens(module, features, seed)
+        has_statistics = bool(module_state.running_statistics(module))
+        if has_statistics:
+            raise SettingError("no message carries the statistics of BatchNorm2d and its kin. Use GroupNorm")
+        if has_statistics and (self.batch_size == 1 or self.records.min() == 1):
+            why = "batch_size is 1" if self.batch_size == 1 else f"client {self.records.argmin()} has only one"
+            module_setup.check_lone_record(module, probe, why, seed)
         flops = module_setup.forward_flops(module, probe, seed)
-        self.evaluation_flops = flops * measured_records
+        self.evaluation_flops = flops * (self._loss_records + len(data.test_targets))
 
-        layers = [parameter.detach().numpy().copy() for parameter in modules.trained_parameters(module).values()]
+        layers = [parameter.detach().numpy().copy() for parameter in module_state.trained_parameters(module).values()]
         self.constraint = checked_constraint(problem.constraint).fit(layers)
         self.initial_model = self.constraint.project(np.concatenate([layer.ravel() for layer in layers]))
+        self._layout = module_state.layout(module)
 
         device = module_setup.find_device(problem.device)
-        stack = None if own_loss or device.type != "cpu" else as_stack(module, probe.shape[1:], bool(classes), flops)
-        with_torch = modules.TorchBackend if device.type == "cpu" else BatchedTorchBackend
-        self.backend: Backend = stack or with_torch(module, loss, device, seed, bool(classes))
-        self.concurrent = self.backend.concurrent
+        on_cpu = device.type == "cpu"
+        stack = as_stack(module, probe.shape[1:], bool(classes), flops) if task.plain and on_cpu else None
+        with_torch = TorchBackend if on_cpu or has_statistics else BatchedTorchBackend
+        self.backend: Backend = stack or with_torch(module, task, device, seed)
+        self.concurrent, self.initial_statistics = self.backend.concurrent, self.backend.initial_statistics
+        self.sends_statistics = problem.batch_norm == "sent"
 
     def grouped(self, jobs: list[Job]) -> list[list[Job]]:
         return dealt(jobs, self.backend.clients_at_once) if self.concurrent else super().grouped(jobs)
@@ -167,7 +186,7 @@ class NeuralObjective(Objective):
 
     def _records(self, batch: Batch) -> Records:
         rows = self._partition.rows[batch.client][batch.rows]
-        return Records(self._features[rows], self._targets[rows], (batch.client, batch.draw))
+        return Records(self._features[rows], self._targets[rows], (batch.client, batch.draw), batch.statistics)
 
     def losses(self, models: Array, round: int) -> Array:
         groups = [(self._features[rows], self._targets[rows]) for rows in self._loss_groups]
@@ -178,14 +197,7 @@ class NeuralObjective(Objective):
         features, targets = self._test
         if not len(targets):
             return None, None
-
-        def score(model: Array) -> tuple[float, float]:
-            loss, outputs = self.backend.scores(model, features, targets)
-            if outputs.shape != (len(targets), self._classes):
-                return loss, np.nan  # Regression, or outputs that only the user's loss reads.
-            return loss, np.mean(outputs.argmax(axis=1) == targets)
-
-        losses, accuracies = self._measure(models, score).T
+        losses, accuracies = self._measure(models, lambda model: self.backend.scores(model, features, targets)).T
         return losses, None if np.isnan(accuracies).all() else accuracies
 
     @np.errstate(all="ignore")
@@ -195,6 +207,9 @@ class NeuralObjective(Objective):
 
     def class_counts(self) -> dict[str, Array]:
         return self._partition.class_counts()
+
+    def state_layout(self) -> dict[str, Array | tuple[int, tuple[int, ...], str]]:
+        return self._layout
 
     def facts(self, rounds: int) -> dict[str, Any]:
         return {**self._partition.facts(), "loss_records": self._loss_records}

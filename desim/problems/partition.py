@@ -7,12 +7,18 @@ import numpy as np
 
 from desim import checks
 from desim.arrays import Array
-from desim.data.dataset import Dataset
+from desim.data.dataset import PADDING, Dataset
 from desim.data.splits import Split, default_split
+from desim.errors import SettingError
 
 
-def check_data(data: Dataset, split: Split | None, batch_size: int | None) -> None:
+def check_data(data: Dataset, split: Split | None, batch_size: int | None, *, sequences: bool = False) -> None:
     checks.instance("data", data, Dataset, "a data set, such as ds.digits() or ds.dataset(features, targets)")
+    if not sequences and np.ndim(data.targets) > 1:
+        raise SettingError(
+            f"{data.name} has several targets a record, which only ds.Neural takes. "
+            "For one-hot targets, pass targets.argmax(axis=1)"
+        )
     checks.instance("split", split, Split | None, "a split, such as ds.Dirichlet(0.5)")
     if batch_size is not None:
         checks.count("batch_size", batch_size)
@@ -31,7 +37,7 @@ class Partition:
 
     def class_counts(self) -> dict[str, Array]:
         classes = self.data.classes
-        if classes is None:
+        if classes is None or self.data.targets.ndim > 1:
             return {}
         counts = np.array([np.bincount(self.data.targets[rows], minlength=len(classes)) for rows in self.rows])
         return dict(zip(classes, counts.T, strict=True))
@@ -39,4 +45,5 @@ class Partition:
     def facts(self) -> dict[str, Any]:
         if self.data.classes is None or not len(self.data.test_targets):
             return {}
-        return {"chance_accuracy": float(np.bincount(self.data.test_targets).max() / len(self.data.test_targets))}
+        targets = self.data.test_targets[self.data.test_targets != PADDING]
+        return {"chance_accuracy": float(np.bincount(targets).max() / len(targets))}

@@ -118,7 +118,7 @@ class Stack(Backend):
         return totals
 
     def clipped_sum(self, model: Array, batch: Records, clip: float, norm: int) -> Array:
-        features, targets, _ = batch
+        features, targets = batch.features, batch.targets
         total = np.zeros_like(model)
         weights, sums = self._views(model[None]), self._views(total[None])
         for start in range(0, len(targets), self._at_once):
@@ -139,15 +139,16 @@ class Stack(Backend):
                 _add(sums[position], gradient.weighted_sum(factors))
         return total
 
-    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, Array]:
+    def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, float]:
         weights = self._views(model[None])
         starts = range(0, len(targets), self._at_once)
         outputs = np.hstack(
             [self._forward(weights, features[None, at : at + self._at_once], False)[0][0] for at in starts]
         )
         if not self._classifies:
-            return float(np.mean((outputs[0] - targets) ** 2)), outputs.T
-        return -float(_log_softmax(outputs)[targets, np.arange(len(targets))].mean()), outputs.T
+            return float(np.mean((outputs[0] - targets) ** 2)), np.nan
+        loss = -float(_log_softmax(outputs)[targets, np.arange(len(targets))].mean())
+        return loss, float(np.mean(outputs.argmax(axis=0) == targets))
 
     def _pass(self, models: Array, features: Array, targets: Array) -> Array:
         """Row k is the summed gradient at models[k] over the records features[k]."""

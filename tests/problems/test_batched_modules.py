@@ -9,6 +9,7 @@ from torch import nn
 import desim as ds
 from desim.problems.base import Batch
 from desim.problems.batched_modules import BatchedTorchBackend
+from desim.problems.tasks import Task
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -35,7 +36,7 @@ def assert_agree(found, expected):
 @pytest.mark.parametrize("make", [*MODULES, with_dropout])
 def test_batching_clients_equals_a_loop_or_falls_back_to_one(make):
     looped, batched = (setting(make, random_data())[0] for _ in range(2))
-    batched.backend = BatchedTorchBackend(make(), nn.functional.cross_entropy, torch.device("cpu"), 0, True)
+    batched.backend = BatchedTorchBackend(make(), Task(nn.functional.cross_entropy), torch.device("cpu"), 0)
     assert_agree(batched, looped)
     assert batched.backend._batches_clients == (make in (convolutional, dense, strided))
 

@@ -3,23 +3,24 @@ import copy
 import numpy as np
 import pytest
 import torch
-from small_networks import MODULES, SITES, Branching, convolutional, dense, random_data, setting, strided
+from small_networks import (
+    MODULES,
+    SITES,
+    Branching,
+    autograd,
+    convolutional,
+    dense,
+    holding,
+    random_data,
+    setting,
+    strided,
+)
 from torch import nn
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.nn.utils import parameters_to_vector
 
 import desim as ds
 from desim.errors import SettingError
 from desim.problems.stack import Stack
-
-
-def holding(make, model):
-    module = make()
-    vector_to_parameters(torch.tensor(model), module.parameters())
-    return module
-
-
-def autograd(module, loss):
-    return parameters_to_vector(part.contiguous() for part in torch.autograd.grad(loss, list(module.parameters())))
 
 
 @pytest.mark.parametrize("make", MODULES)
@@ -164,7 +165,7 @@ def test_the_cnn_fits_the_images_and_starts_feasible(shape, dimension):
     ("model", "options", "cause"),
     [
         (lambda: nn.Sequential(nn.BatchNorm2d(2), *dense()), {}, "BatchNorm2d.*GroupNorm"),
-        (lambda: nn.Sequential(nn.InstanceNorm2d(2, track_running_stats=True), *dense()), {}, "running_mean"),
+        (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(11, 4)), {"loss": lambda x, y: x}, "buffer.*_u"),
         (lambda: nn.Linear(5, 4), {}, r"cannot take records of the shape \(2, 13, 11\)"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(286, 3)), {}, "each of 4 classes"),
         (nn.Flatten, {}, "no parameters"),

@@ -1,0 +1,140 @@
+"""How a module's outputs meet the targets: the loss, and the class that they predict."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from desim.data.dataset import PADDING
+from desim.errors import SettingError
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+_Layout = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+_RESHAPES = ("View", "Squeeze", "Unsqueeze", "Select", "Reshape")  # How the names of such autograd steps begin.
+
+
+@dataclass(frozen=True)
+class Task:
+    loss: Loss  # A batch's mean.
+    predict: Callable[[Tensor], Tensor] | None = None  # None for regression, and for outputs that only the loss reads.
+    padded: bool = False  # Whether a target may be PADDING.
+    plain: bool = False  # Whether it is the default loss, on one class or number a record.
+
+    def counted(self, targets: Tensor) -> int:
+        """What the loss is a mean over, in proportion."""
+        return int((targets != PADDING).sum()) if self.padded else len(targets)
+
+
+def fit_task(outputs: Tensor, targets: Tensor, classes: int | None, own: Loss | None) -> Task:
+    """From a training pass over a few records."""
+    shape, steps = tuple(outputs.shape[1:]), tuple(targets.shape[1:])
+    if classes is None:
+        if own is None and shape not in (steps, (*steps, 1)):
+            raise _misfit(shape, f"{steps}, as its targets have" if steps else "one, for regression")
+        return Task(_working(own or functional.mse_loss, [_column], outputs, targets), plain=not (own or steps))
+    if classes == 2 and shape in (steps, (*steps, 1)):
+        return _one_output(outputs, targets, own)
+    if not steps and shape == (classes,):
+        loss = _working(own or functional.cross_entropy, [_as_given], outputs, targets)
+        return Task(loss, lambda outputs: outputs.argmax(1), plain=own is None)
+    # A sequence's classes are token numbers, and a model may know more tokens than the data shows.
+    for axis, rest in ((-1, shape[:-1]), (1, shape[1:])):
+        if steps and rest == steps and outputs.shape[axis] >= classes:
+            return _sequence(outputs, targets, own, axis)
+    if own is None:
+        at_each = f", at each of {' × '.join(map(str, steps))} positions" if steps else ""
+        raise _misfit(shape, f"one for each of {classes} classes{at_each}")
+    return Task(_working(own, [_as_given], outputs, targets))
+
+
+def _misfit(shape: tuple[int, ...], needed: str) -> SettingError:
+    return SettingError(f"the model's outputs for a record have the shape {shape}, but the data needs {needed}")
+
+
+def _as_given(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    return outputs, targets
+
+
+def _column(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """A regression's column of outputs is flattened, or it would broadcast against the targets."""
+    return outputs.squeeze(-1) if outputs.ndim == targets.ndim + 1 else outputs, targets
+
+
+def _like_outputs(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    return outputs, targets.to(outputs.dtype).reshape(outputs.shape)
+
+
+def _layouts(loss: Loss, for_torch: _Layout) -> list[_Layout]:
+    """A user's function first gets the tensors as they are. torch's own losses might broadcast those in silence."""
+    is_torchs = (getattr(loss, "__module__", None) or "").startswith("torch.")
+    return [for_torch] if is_torchs else [_as_given, for_torch]
+
+
+def _working(loss: Loss, layouts: list[_Layout], outputs: Tensor, targets: Tensor) -> Loss:
+    """The loss, on the first of the layouts that it takes."""
+    errors = []
+    for layout in layouts:
+
+        def mean(outputs: Tensor, targets: Tensor, layout: _Layout = layout) -> Tensor:
+            return loss(*layout(outputs, targets)).mean()
+
+        try:
+            value = mean(outputs, targets)
+        except (RuntimeError, ValueError, IndexError, TypeError, AttributeError) as error:
+            errors.append(error)
+            continue
+        if not value.requires_grad:
+            raise SettingError("the loss has no gradient: compute it from the outputs with torch's own operations")
+        return mean
+    raise SettingError(f"loss(outputs, targets) must give a tensor, but failed: {errors[0]}") from errors[0]
+
+
+def _sequence(outputs: Tensor, targets: Tensor, own: Loss | None, axis: int) -> Task:
+    def as_rows(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs.movedim(axis, -1).flatten(0, -2), targets.flatten()
+
+    loss = own or functional.cross_entropy
+    return Task(_working(loss, _layouts(loss, as_rows), outputs, targets), lambda out: out.argmax(axis), padded=True)
+
+
+def _one_output(outputs: Tensor, targets: Tensor, own: Loss | None) -> Task:
+    """Two classes told apart by one number, which is a logit or else a probability."""
+    padded = targets.ndim > 1
+    if own is None:
+        by_entry: Any = functional.binary_cross_entropy_with_logits
+        if is_probability := _ends_in_sigmoid(outputs):
+            by_entry = functional.binary_cross_entropy
+
+        def loss(outputs: Tensor, targets: Tensor) -> Tensor:
+            outputs, targets = _like_outputs(outputs, targets)
+            counts = targets != PADDING
+            return (by_entry(outputs, targets * counts, reduction="none") * counts).sum() / counts.sum()
+    else:
+        loss = _working(own, _layouts(own, _like_outputs), outputs, targets)
+        is_probability = _ends_in_sigmoid(outputs) or not _reads_logits(loss, outputs, targets)
+    threshold, steps = 0.5 if is_probability else 0.0, targets.shape[1:]
+    return Task(loss, lambda outputs: (outputs > threshold).reshape(-1, *steps), padded)
+
+
+def _ends_in_sigmoid(outputs: Tensor) -> bool:
+    step = outputs.grad_fn
+    while step is not None and step.name().startswith(_RESHAPES):
+        step = step.next_functions[0][0]
+    return step is not None and step.name().startswith("Sigmoid")
+
+
+def _reads_logits(loss: Loss, outputs: Tensor, targets: Tensor) -> bool:
+    """Only a loss on logits finds -1 a better output for class 0 than 0."""
+
+    def at(output: float) -> float:
+        try:
+            return float(loss(torch.full_like(outputs, output), torch.zeros_like(targets)).detach())
+        except (RuntimeError, ValueError):
+            return math.nan
+
+    return at(-1.0) < at(0.0)
