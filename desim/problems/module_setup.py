@@ -37,7 +37,7 @@ def find_device(name: str) -> torch.device:
 
 class Made(NamedTuple):
     module: nn.Module
-    input_type: type  # int64 for a module that takes only tokens, and else float32.
+    input_type: type[np.number]  # int64 for a module that takes only tokens, and else float32.
     marked: bool  # Whether the records left their mark on it, as in a layer that scales itself to its first batch.
 
 
@@ -64,7 +64,7 @@ def new_module(model: Architecture | Callable[..., Any], data: Dataset, seed: in
     return Made(module, input_type, marked)
 
 
-def _input_type(module: nn.Module, features: Array) -> type:
+def _input_type(module: nn.Module, features: Array) -> type[np.number]:
     """Whole numbers may be counts or tokens, and only the module knows which it takes."""
 
     def failure(kind: type) -> Exception | None:

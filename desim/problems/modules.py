@@ -1,5 +1,6 @@
 """Any torch module, trained through a flat vector."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -150,9 +151,10 @@ class TorchBackend(Backend):
     def _can_vectorise(self, features: Array, targets: Array) -> bool:
         """vmap refuses recurrent layers and branches on values, among others. A true fault shows again in the loop."""
         try:
-            with seeded(self._device, self._seed, "probe"):
+            with seeded(self._device, self._seed, "probe"), warnings.catch_warnings():
+                warnings.filterwarnings("error", "There is a performance drop")  # It would loop, and say so each time.
                 self._vectorised(*next(self._chunks(features, targets, 2)))
-        except RuntimeError:
+        except (RuntimeError, UserWarning):
             return False
         return True
 

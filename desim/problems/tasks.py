@@ -110,10 +110,12 @@ def _one_output(outputs: Tensor, targets: Tensor, own: Loss | None) -> Task:
         if is_probability := _ends_in_sigmoid(outputs):
             by_entry = functional.binary_cross_entropy
 
-        def loss(outputs: Tensor, targets: Tensor) -> Tensor:
+        def unpadded(outputs: Tensor, targets: Tensor) -> Tensor:
             outputs, targets = _like_outputs(outputs, targets)
             counts = targets != PADDING
             return (by_entry(outputs, targets * counts, reduction="none") * counts).sum() / counts.sum()
+
+        loss: Loss = unpadded
     else:
         loss = _working(own, _layouts(own, _like_outputs), outputs, targets)
         is_probability = _ends_in_sigmoid(outputs) or not _reads_logits(loss, outputs, targets)
