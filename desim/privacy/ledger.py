@@ -9,6 +9,8 @@ from desim.privacy import accounting
 from desim.privacy.release import Release, Spending
 from desim.privacy.running import Account, Accountant
 
+_MANY_KINDS = 64  # Beyond these, the running composition is reused, since a second one would double the work.
+
 
 class _Pace:
     """The most that a client has released in one round."""
@@ -92,7 +94,11 @@ class Ledger:
 
     def total(self, client: int) -> float | None:
         """The client's ε for the whole run."""
-        return None if self.guarantee(client) == "none" else self._total(self.charged(client))
+        if self.guarantee(client) == "none":
+            return None
+        if len(self.releases.get(client, ())) > _MANY_KINDS and not self.charges_plan:
+            return self._accountant.epsilon(self._accounts[client])
+        return self._total(self.charged(client))
 
     def _total(self, spending: Spending) -> float:
         return accounting.pld(spending, self.delta, self.adjacency)
@@ -104,7 +110,7 @@ class Ledger:
             return {"guarantee": "none"}
         return {
             "guarantee": "as published" if "as published" in guarantees.values() else "proved",
-            "epsilon": max(map(self._total, set(map(self.charged, guarantees)))),
+            "epsilon": max(self.total(client) or 0.0 for client in guarantees),
             "delta": self.delta,
             "privacy_unit": self.unit,
             "adjacency": self.adjacency,

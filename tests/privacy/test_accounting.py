@@ -93,4 +93,5 @@ def test_the_running_epsilon_is_that_of_the_releases_so_far(release_in, rounds):
     for t in range(1, rounds + 1):
         ledger.add(0, t, release_in(t), 1)
         if t % (rounds // 4) == 0:
-            assert 1 - 1e-6 < ledger.epsilon(ledger.spending(0), "proved") / ledger.total(0) < 1 + 1e-4
+            afresh = accounting.pld(ledger.charged(0), 1e-5, "add_remove")
+            assert 1 - 1e-6 < ledger.epsilon(ledger.spending(0), "proved") / afresh < 1 + 1e-4
