@@ -100,6 +100,7 @@ def _algorithm(plan: Plan, setup: Setup) -> dict[str, Any]:
         "notes": [sentence for label, sentence in plan.warnings if label == setup.label],
         "server": setup.has_server,
         "gathers": False,
+        "health": {},
         "patience_s": None if setup.round_s else _plain(setup.patience_s),
         "round_s": setup.round_s,
         "delta": algorithm.delta,

@@ -6,17 +6,16 @@ from functools import cache
 
 from desim import checks, footprint
 from desim.client.algorithm import Algorithm
-from desim.distributions import as_distribution
 from desim.errors import SettingError
 from desim.measure import evaluation
 from desim.measure.evaluation import EvaluationPlan
 from desim.network.network import Network
 from desim.network.round_graphs import Graphs
 from desim.network.topology import TimedTopology
+from desim.patience import default_patience_s
 from desim.scenario import Scenario, compute_times
 from desim.setup import Setup
 
-_MIN_PATIENCE_S = 0.5
 _ROUNDS_OF_AN_EARLY_STOP = 1000  # What is budgeted for when `rounds` may be only an upper limit.
 _ROUNDS_INSPECTED = 20
 _SWEEPS_TO_LEARN = 20  # On digits, sparse DGD overtakes lone clients once each entry has been sent 5 to 15 times.
@@ -39,7 +38,7 @@ class Plan:
             raise SettingError("stop_accuracy needs a classification problem with a test set")
         self._compute_s = compute_times(scenario)
         self._comparators, self._graphs = cache(self.objective.comparators), cache(self._new_graphs)
-        self.patience_s, self.round_s = self._pacing(scenario.network, scenario.patience_s, scenario.round_s)
+        self.patience_s, self.round_s = self._pacing(Algorithm, scenario.network, scenario.patience_s, scenario.round_s)
         self.graphs = self._graphs_of(scenario.network, self.round_s)
         self.warnings: list[tuple[str | None, str]] = []
         self.setups = [
@@ -56,29 +55,24 @@ class Plan:
     def _graphs_of(self, network: Network, round_s: float | None) -> Graphs:
         return self._graphs(network, round_s if isinstance(network.topology, TimedTopology) else None)
 
-    def _pacing(self, network: Network, patience_s: float | None, round_s: float | None) -> tuple[float, float | None]:
+    def _pacing(
+        self, algorithm: Algorithm | type[Algorithm], network: Network, patience_s: float | None, round_s: float | None
+    ) -> tuple[float, float | None]:
         if round_s is None and isinstance(network.topology, TimedTopology):
             # Without a timetable, a client with nobody in range would race through its rounds alone.
             round_s = patience_s if patience_s and math.isfinite(patience_s) else network.topology.step_s
         if round_s is not None:
             return round_s, round_s
-        return self._default_patience_s(network) if patience_s is None else patience_s, None
-
-    def _default_patience_s(self, network: Network) -> float:
-        """Twice what a slow message of two models takes behind the busiest line's others, plus a slow gradient."""
-        bits = 2 * 8 * self.objective.initial_model.nbytes
-        links = [link for settings in (network.link, *network.links.values()) for link in settings.all_links()]
-        trip_s = max(
-            as_distribution("latency_s", link.latency_s).quantile(0.99) + bits / link.bandwidth_bps for link in links
-        )
-        queue_s = network.clients * bits / min(*network.uplink_bps, *network.downlink_bps)
-        compute_s = max(distribution.quantile(0.99) for distribution in set(self._compute_s))
-        return float(max(_MIN_PATIENCE_S, 2 * (trip_s + queue_s) + compute_s))
+        if patience_s is None:
+            patience_s = default_patience_s(
+                network, algorithm, self.objective.initial_model, self._compute_s, self.seed
+            )
+        return patience_s, None
 
     def _setup(self, label: str, algorithm: Algorithm) -> Setup:
         scenario, network = self.scenario, algorithm.network or self.scenario.network
         paced_by = scenario if algorithm.patience_s is None and algorithm.round_s is None else algorithm
-        patience_s, round_s = self._pacing(network, paced_by.patience_s, paced_by.round_s)
+        patience_s, round_s = self._pacing(algorithm, network, paced_by.patience_s, paced_by.round_s)
         rounds = algorithm.rounds or scenario.rounds
         stops_early = scenario.stop_s is not None or scenario.stop_accuracy is not None
         budgeted_rounds = min(rounds, _ROUNDS_OF_AN_EARLY_STOP) if stops_early else rounds

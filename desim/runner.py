@@ -135,9 +135,8 @@ class _Recording:
             outcome = simulate(setup, partial(self._append, writer), on_round)
         summary, entry["gathers"] = outcome.summary, outcome.gathers
         self._state_privacy(setup, entry, outcome.ledger)
-        if "loss" not in summary and summary["status"] == "complete" and not summary["rounds"]:
-            entry["notes"].append("No client reported a model, so nothing was measured: see client.report(x).")
-            warn(f"{setup.label}: {entry['notes'][-1]}")
+        entry["health"] = outcome.health
+        self._warn(entry, outcome.health.values())
         if entry["network"] is None:
             parts = manifest.graph_parts(self._plan.graphs, None, self._graphs_written + 1)
             self._graphs_written = self._plan.graphs.highest
@@ -152,10 +151,14 @@ class _Recording:
         writer.write_manifest(self._info)
 
     def _state_privacy(self, setup: Setup, entry: dict[str, Any], ledger: Ledger) -> None:
-        entry["privacy"], troubles = verdict.terms(ledger), verdict.warnings(ledger)
-        entry["notes"] += [*troubles, *verdict.notes(ledger, setup.network.clients)]
-        for sentence in troubles:
-            self._info["warnings"].append(f"{setup.label}: {sentence}")
+        entry["privacy"] = verdict.terms(ledger)
+        self._warn(entry, verdict.warnings(ledger))
+        entry["notes"] += verdict.notes(ledger, setup.network.clients)
+
+    def _warn(self, entry: dict[str, Any], sentences: Iterable[str]) -> None:
+        for sentence in sentences:
+            entry["notes"].append(sentence)
+            self._info["warnings"].append(f"{entry['label']}: {sentence}")
             warn(self._info["warnings"][-1])
 
     def _append(self, writer: RunWriter, name: str, table: pa.Table) -> None:

@@ -69,10 +69,11 @@ class Algorithm(ABC):
     needs_doubly_stochastic = False  # Warned of without such weights.
     needs_recurring_links = False  # Warned of if links are rarely used twice.
     suits_sparse_messages = False  # Else warned of if they carry too little for models to be averaged.
-    models_per_message: float = 1  # This and the next two are for the estimate of memory.
+    models_per_message: float = 1  # This and the next two are for the estimate of memory, and this for patience.
     models_per_link: float = 0  # What it keeps for each link ever used. If it needs recurring links, 2 by default.
     max_age: int | None = 2  # None if its gathers keep a neighbour's last message however old.
     asynchronous = False  # Each client counts rounds for itself, so no message is late or early.
+    relay_copies = 0  # The `copies` with which it relays, if it does. The default patience allows for them.
     cpu_limit_s = 30.0  # The processor time that `run` may take between two yields.
 
     def __init__(
@@ -125,7 +126,7 @@ class Algorithm(ABC):
         shown = {
             name: getattr(value, "__name__", value)
             for name, value in vars(self).items()
-            if value is not None and name != "description" and not name.startswith("_")
+            if value is not None and name not in ("description", "relay_copies") and not name.startswith("_")
         }
         texts = {name: str(value) for name, value in shown.items()}
         settings = [f"{name}={text if len(text) < 400 else '…'}" for name, text in texts.items()]

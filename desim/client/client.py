@@ -14,7 +14,7 @@ from desim.arrays import Array
 from desim.client.elections import Election, Rule
 from desim.client.host import Facts, Host
 from desim.client.message import Message, is_frozen
-from desim.client.requests import CLIPPINGS, Gather, Gradient, Noise, Online, Receive, Request, Sleep, Train
+from desim.client.requests import CLIPPINGS, Gather, Gradient, Loss, Noise, Online, Receive, Request, Sleep, Train
 from desim.client.turn import Turn
 from desim.constraints.base import Constraint
 from desim.errors import AlgorithmError, Diverged, SettingError
@@ -203,6 +203,10 @@ class Client:
     def sleep(self, duration_s: float) -> Request:
         """Let simulated time pass."""
         return self._turn.offer(Sleep(checks.non_negative("duration_s", duration_s)))
+
+    def loss(self, x: Array) -> Request:
+        """Gives this client's mean loss over all its records. It takes a gradient's time, and is not private."""
+        return self._turn.offer(Loss(self._operand(x)))
 
     def gradient(self, x: Array, *, batch_size: int | None = None) -> Request:
         """Gives the mean gradient of this client's loss over a minibatch, by default of the problem's size."""

@@ -66,6 +66,11 @@ class Gradient(Request):
 
 
 @dataclass(slots=True)
+class Loss(Request):
+    x: Array
+
+
+@dataclass(slots=True)
 class Train(Request):
     """Descent from `x` for `batches` minibatches or, without those, for `epochs`."""
 

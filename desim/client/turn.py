@@ -10,7 +10,7 @@ from desim.errors import AlgorithmError
 MAX_ACTIONS_PER_ROUND = 100_000
 _ACTIONS_PER_CLIENT = 10  # A leader hears from and answers every client.
 _WHAT_TO_YIELD = (
-    "Yield only what takes time: client.gather(), receive(), gradient(), private_gradient(), train(), "
+    "Yield only what takes time: client.gather(), receive(), loss(), gradient(), private_gradient(), train(), "
     "private_train(), online() or sleep()"
 )
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from desim.arrays import Array
 from desim.client.client import Client
 from desim.client.host import Facts
-from desim.client.requests import Gather, Gradient, Online, Receive, Sleep, Train
+from desim.client.requests import Gather, Gradient, Loss, Online, Receive, Sleep, Train
 from desim.client.turn import Turn
 from desim.compute.jobs import Jobs
 from desim.compute.sampling import Probe, Sampler
@@ -25,6 +25,7 @@ from desim.engine.process import Player
 from desim.engine.reports import Reports
 from desim.engine.requests.computation import Computer
 from desim.engine.requests.gather import Gatherer
+from desim.engine.requests.loss import loss
 from desim.engine.requests.online import Register
 from desim.engine.requests.receive import Receiver
 from desim.engine.requests.sleep import sleep
@@ -32,7 +33,9 @@ from desim.engine.rounds import Rounds
 from desim.engine.supervisor import Supervisor
 from desim.engine.watchdog import Watchdog
 from desim.engine.wire.path import Path
+from desim.measure import health
 from desim.measure.evaluator import Evaluator
+from desim.measure.watch import Watch
 from desim.privacy import verdict
 from desim.privacy.ledger import Ledger
 from desim.setup import Setup
@@ -44,6 +47,7 @@ class Outcome(NamedTuple):
     models: Array
     ledger: Ledger
     gathers: bool  # Whether any node mixed with its neighbours.
+    health: dict[str, str]  # A sentence for each sign of trouble.
 
 
 def simulate(
@@ -68,7 +72,8 @@ class _Simulation:
     ) -> None:
         self._setup, algorithm, network, objective = setup, setup.algorithm, setup.network, setup.objective
         self._clock = clock = Clock()
-        self._log = log = EventLog(setup.label, sink and partial(sink, "events"))
+        self._watch = Watch(setup.nodes)
+        self._log = log = EventLog(setup.label, sink and partial(sink, "events"), self._watch.add)
         self._ledger = ledger = Ledger(algorithm.delta, algorithm.adjacency, setup.rounds, objective.breaches)
         self._watchdog = watchdog = Watchdog(algorithm.cpu_limit_s)
         liveness = Liveness(clock, setup.nodes)
@@ -113,6 +118,7 @@ class _Simulation:
             Sleep: partial(sleep, clock),
             Gradient: computer.gradient,
             Train: computer.train,
+            Loss: partial(loss, objective, rounds, computer),
         }
         self._supervisor = Supervisor(setup, clock, log, liveness, rounds, ending, watchdog, path, players)
 
@@ -165,4 +171,19 @@ class _Simulation:
             **self._ledger.summary(clients),
         }
         models = np.array(self._reports.models[: len(clients)])
-        return Outcome(summary, models, self._ledger, self._path.mailboxes.gathered)
+        return Outcome(summary, models, self._ledger, self._path.mailboxes.gathered, self._health(summary))
+
+    def _health(self, summary: dict[str, Any]) -> dict[str, str]:
+        setup, evaluator = self._setup, self._evaluator
+        ended = health.Ended(
+            summary,
+            self._watch,
+            setup.network.sites,
+            up=[evaluator.is_up(client) for client in range(setup.network.clients)],
+            has_server=setup.has_server,
+            gathers=self._path.mailboxes.gathered,
+            patience_s=setup.patience_s,
+            on_timetable=setup.round_s is not None,
+            initial_loss=evaluator.initial_loss(),
+        )
+        return health.diagnose(ended)

@@ -22,7 +22,7 @@ from desim.measure.regret import Regret
 from desim.measure.report import Report
 from desim.measure.results import Moment, Results
 from desim.measure.rows import Rows
-from desim.measure.scores import score
+from desim.measure.scores import held_out, score
 from desim.privacy.ledger import Ledger
 from desim.problems.base import Objective
 
@@ -66,6 +66,10 @@ class Evaluator:
         self._results = Results(
             label, len(sites), plan.clients, self._start.values, self.measures, stop_accuracy, self._score, curve_sink
         )
+        if objective.holds_out:
+            for client in plan.clients:
+                first = Report(client, 0, 0.0, objective.initial_model)
+                self._results.report(client, self._start.values | held_out(objective, first))
         self._current: dict[int, tuple[int, Array, Report | None]] = {}  # The last report of each round under way.
         self._told: dict[int, dict[str, float]] = {}  # Each node's latest value of each measure that it reports.
         self._unscored: list[Report] = []
@@ -164,6 +168,12 @@ class Evaluator:
         ends.mark()
         by_round = ends.take(_BY_ROUND)
         return point | {name: by_round[name].item() for name in _BY_ROUND if not math.isnan(by_round[name].item())}
+
+    def initial_loss(self) -> float:
+        """What the initial model would lose in the latest round."""
+        if self._objective.changes:
+            return float(self._objective.losses(self._start.model[None], max(1, self.round))[0])
+        return self._start.values.get("loss", math.nan)
 
     def is_up(self, client: int) -> bool:
         return self._results.curve.is_up(client)

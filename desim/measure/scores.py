@@ -11,6 +11,7 @@ from desim.errors import DesimError
 from desim.measure.evaluation import Metric
 from desim.measure.report import Report
 from desim.problems.base import Objective
+from desim.trace.schema import HELD_OUT
 
 # From models, one a row, and their round to columns of the metrics. A column that means nothing here is None.
 Score = Callable[[Objective, Array, int], Mapping[str, Array | None]]
@@ -60,3 +61,17 @@ def score(objective: Objective, metrics: Mapping[str, Metric], reports: list[Rep
         if column is not None:
             for report, value in zip(reports, column[positions].tolist(), strict=True):
                 report.values[name] = value
+    if objective.holds_out:
+        for report in reports:
+            report.values |= held_out(objective, report)
+
+
+def held_out(objective: Objective, report: Report) -> dict[str, float]:
+    """A client's model on its own held-out records, or a server's on those of each client."""
+    clients = len(objective.records)
+    owners = range(clients) if report.client == clients else [report.client]
+    scores = np.array([objective.held_out_scores(report.model, client) for client in owners])
+    losses, accuracies = scores[~np.isnan(scores).all(axis=1)].T
+    if not len(losses):
+        return dict.fromkeys(HELD_OUT, np.nan)
+    return dict(zip(HELD_OUT, map(float, (losses.mean(), accuracies.mean(), accuracies.min())), strict=True))

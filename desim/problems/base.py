@@ -1,5 +1,6 @@
 """What the engine asks of a problem."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ import numpy as np
 from desim import checks
 from desim.arrays import Array
 from desim.constraints.base import Constraint, Unconstrained
+from desim.errors import SettingError
 
 Job = TypeVar("Job")
 MIXES_RECORDS = (
@@ -48,6 +50,7 @@ class Objective(ABC):
     batch_size: int | None = None  # Records in a minibatch; None for all of a client's.
     convex: bool = True
     changes: bool = False  # Whether losses depend on the round.
+    holds_out: bool = False  # Whether clients keep records of their own out of training.
     ridge: float = 0.0  # Every loss includes ½·ridge·‖x‖², which touches no data.
     evaluation_flops: float = 0.0  # The rough cost of one model's loss and accuracy, which sets how often to measure.
     numbers_at_once: int = 2**17  # The size of one batch of models, which should stay in the processor's cache.
@@ -72,6 +75,14 @@ class Objective(ABC):
     @abstractmethod
     def losses(self, models: Array, round: int) -> Array:
         """Each model's global training loss."""
+
+    def client_loss(self, model: Array, client: int, round: int) -> float:
+        """One client's mean loss over all its records, ridge included."""
+        raise SettingError("this problem does not give one client's loss")
+
+    def held_out_scores(self, model: Array, client: int) -> tuple[float, float]:
+        """The mean loss and accuracy on the records that a client holds out. Either is NaN where there is none."""
+        return math.nan, math.nan
 
     def grouped(self, jobs: list[Job]) -> list[list[Job]]:
         """Which of the clients' `jobs` are computed together. Each group keeps their order."""

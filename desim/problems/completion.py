@@ -82,6 +82,10 @@ class _CompletionObjective(Objective):
         seen = self._seen(round).ravel()
         return 0.5 * np.square(models[..., seen] - self._truth[seen]).mean(axis=-1)
 
+    def client_loss(self, model: Array, client: int, round: int) -> float:
+        seen = self._seen(round)[client]
+        return 0.5 * float(np.square(model[seen] - self._truth[seen]).mean())
+
     def test_scores(self, models: Array) -> tuple[Array, None]:
         return 0.5 * np.square(models - self._truth).mean(axis=-1), None
 

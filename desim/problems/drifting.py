@@ -97,6 +97,9 @@ class _DriftingObjective(Objective):
     def losses(self, models: Array, round: int) -> Array:
         return 0.5 * np.square(models - (self._mean + self._offset(round))).sum(axis=-1) + self._spread
 
+    def client_loss(self, model: Array, client: int, round: int) -> float:
+        return 0.5 * float(np.square(model - self._centres[client] - self._offset(round)).sum())
+
     def comparators(self, rounds: int) -> Comparators:
         played = range(1, rounds + 1)
         best_fixed = self.constraint.project(self._mean + sum(map(self._offset, played)) / rounds)

@@ -34,9 +34,10 @@ class _Linear(Problem):
     batch_size: int | None = 32
     ridge: float = 0.0
     intercept: bool = False
+    held_out: float = 0.0
 
     def __post_init__(self) -> None:
-        check_data(self.data, self.split, self.batch_size)
+        check_data(self.data, self.split, self.batch_size, self.held_out)
         checked_constraint(self.constraint)
         checks.non_negative("ridge", self.ridge)
         checks.flag("intercept", self.intercept)
@@ -46,6 +47,7 @@ class Logistic(_Linear):
     """Logistic regression: a weight per feature for two classes, and a features × classes matrix for more.
 
     `batch_size=None` makes every gradient a full one. `ridge` adds ½·ridge·‖x‖², and `intercept` a constant feature.
+    Each client keeps the share `held_out` of its records out of training, and is measured on them.
     """
 
     def build(self, sites: Sequence[str], seed: int) -> "LinearObjective":
@@ -74,7 +76,8 @@ class LinearObjective(Objective):
     def __init__(self, problem: _Linear, outputs: int, sites: Sequence[str], seed: int) -> None:
         data = problem.data
         self.breaches = data.breaches
-        self.partition = Partition(data, problem.split, sites, seed)
+        self.partition = Partition(data, problem.split, sites, seed, problem.held_out)
+        self.holds_out = problem.held_out > 0
         self.records, self.batch_size, self.ridge = self.partition.records, problem.batch_size, problem.ridge
         large = data.features.dtype == np.float32 and data.features.size > _DOUBLE_PRECISION_NUMBERS
         self.features, self.test_features = (
@@ -168,15 +171,31 @@ class LinearObjective(Objective):
             total += self._record_losses(scores, self.targets[part]) @ self.partition.weights[part]
         return total
 
+    def client_loss(self, model: Array, client: int, round: int) -> float:
+        return self.loss_on(model, self.partition.rows[client])
+
+    def loss_on(self, model: Array, rows: Array) -> float:
+        losses, _ = self._mean_scores(model[None], self.features[rows], self.targets[rows])
+        return float(losses[0] + 0.5 * self.ridge * (model @ model))
+
+    def held_out_scores(self, model: Array, client: int) -> tuple[float, float]:
+        if not len(rows := self.partition.held_out[client]):
+            return np.nan, np.nan
+        losses, accuracies = self._mean_scores(model[None], self.features[rows], self.targets[rows])
+        return losses[0], np.nan if accuracies is None else accuracies[0]
+
     def test_scores(self, models: Array) -> tuple[Array | None, Array | None]:
-        count = len(self.test_targets)
-        if not count:
+        if not len(self.test_targets):
             return None, None
+        return self._mean_scores(models, self.test_features, self.test_targets)
+
+    def _mean_scores(self, models: Array, features: Array, targets: Array) -> tuple[Array, Array | None]:
+        count = len(targets)
         losses, right, predictions = np.zeros(len(models)), np.zeros(len(models)), None
-        for part, scores in self._scores(models, self.test_features):
-            losses += self._record_losses(scores, self.test_targets[part]).sum(axis=1)
+        for part, scores in self._scores(models, features):
+            losses += self._record_losses(scores, targets[part]).sum(axis=1)
             if (predictions := self._predictions(scores)) is not None:
-                right += (predictions == self.test_targets[part]).sum(axis=1)
+                right += (predictions == targets[part]).sum(axis=1)
         return losses / count, None if predictions is None else right / count
 
     def value_and_gradient(self, model: Array) -> tuple[float, Array]:

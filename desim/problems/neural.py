@@ -36,6 +36,7 @@ class Neural(Problem):
     are kept. BatchNorm's statistics are "sent" with every model, or stay "local", as `batch_norm` says.
     `loss(outputs, targets)` is a batch's mean loss: by default cross-entropy, or squared error for regression.
     The training loss is measured on a fixed sample of `loss_records` records (None for all), test scores on all.
+    Each client keeps the share `held_out` of its records out of training, and is measured on them.
     """
 
     model: Architecture | Callable[..., Any]
@@ -48,6 +49,7 @@ class Neural(Problem):
     device: str = "cpu"
     loss_records: int | None = 2000
     batch_norm: str = "sent"
+    held_out: float = 0.0
 
     def __post_init__(self) -> None:
         if not find_spec("torch"):
@@ -62,7 +64,7 @@ class Neural(Problem):
                 "model must be ds.mlp(), ds.cnn(), ds.transformer(), a torch.nn.Module or a function that returns one, "
                 f"not {type(self.model).__name__}"
             )
-        check_data(self.data, self.split, self.batch_size, sequences=True)
+        check_data(self.data, self.split, self.batch_size, self.held_out, sequences=True)
         checked_constraint(self.constraint)
         if self.loss is not None and (isinstance(self.loss, type) or not callable(self.loss)):
             raise SettingError(
@@ -84,11 +86,11 @@ class Neural(Problem):
         return (
             f"Neural({_describe(self.model)}, {self.data!r}, split={self.split!r}, constraint={self.constraint!r}, "
             f"loss={_describe(self.loss)}, batch_size={self.batch_size}, device={self.device!r}, "
-            f"loss_records={self.loss_records}{local})"
+            f"loss_records={self.loss_records}, held_out={self.held_out}{local})"
         )
 
     def build(self, sites: Sequence[str], seed: int) -> Objective:
-        return NeuralObjective(self, Partition(self.data, self.split, sites, seed), seed)
+        return NeuralObjective(self, Partition(self.data, self.split, sites, seed, self.held_out), seed)
 
 
 def _describe(value: Any) -> str:
@@ -99,7 +101,7 @@ def _describe(value: Any) -> str:
 
 def _loss_groups(partition: Partition, limit: int | None, seed: int) -> list[Array]:
     """Groups of rows, such that the mean of the groups' mean losses is the global loss, or an unbiased estimate."""
-    if limit is None or limit >= len(partition.weights):
+    if limit is None or limit >= partition.records.sum():
         return list(partition.rows)
     # Even steps through the weights, by client and then by target, give each client and class its share.
     keys = partition.data.sort_keys
@@ -123,6 +125,7 @@ class NeuralObjective(Objective):
         classes = len(data.classes) if data.classes else None
         module, input_type, marked = module_setup.new_module(problem.model, data, seed)
         self.breaches = (*data.breaches, _FITTED_MODEL) if marked else data.breaches
+        self.holds_out = problem.held_out > 0
         target_type = np.int64 if classes else np.float32
         self._features, self._targets = np.asarray(data.features, input_type), np.asarray(data.targets, target_type)
         self._test = np.asarray(data.test_features, input_type), np.asarray(data.test_targets, target_type)
@@ -193,12 +196,23 @@ class NeuralObjective(Objective):
         scores = self.backend.scores
         return self._measure(models, lambda model: np.mean([scores(model, *group)[0] for group in groups]))
 
+    def client_loss(self, model: Array, client: int, round: int) -> float:
+        return self._scores_on(model, self._partition.rows[client])[0]
+
+    def held_out_scores(self, model: Array, client: int) -> tuple[float, float]:
+        rows = self._partition.held_out[client]
+        return self._scores_on(model, rows) if len(rows) else (np.nan, np.nan)
+
     def test_scores(self, models: Array) -> tuple[Array | None, Array | None]:
         features, targets = self._test
         if not len(targets):
             return None, None
         losses, accuracies = self._measure(models, lambda model: self.backend.scores(model, features, targets)).T
         return losses, None if np.isnan(accuracies).all() else accuracies
+
+    def _scores_on(self, model: Array, rows: Array) -> tuple[float, float]:
+        loss, accuracy = self.backend.scores(np.asarray(model, np.float32), self._features[rows], self._targets[rows])
+        return float(loss), float(accuracy)
 
     @np.errstate(all="ignore")
     def _measure(self, models: Array, score: Callable[[Array], Any]) -> Array:

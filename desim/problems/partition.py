@@ -10,9 +10,12 @@ from desim.arrays import Array
 from desim.data.dataset import PADDING, Dataset
 from desim.data.splits import Split, default_split
 from desim.errors import SettingError
+from desim.seeds import stream
 
 
-def check_data(data: Dataset, split: Split | None, batch_size: int | None, *, sequences: bool = False) -> None:
+def check_data(
+    data: Dataset, split: Split | None, batch_size: int | None, held_out: float, *, sequences: bool = False
+) -> None:
     checks.instance("data", data, Dataset, "a data set, such as ds.digits() or ds.dataset(features, targets)")
     if not sequences and np.ndim(data.targets) > 1:
         raise SettingError(
@@ -22,16 +25,26 @@ def check_data(data: Dataset, split: Split | None, batch_size: int | None, *, se
     checks.instance("split", split, Split | None, "a split, such as ds.Dirichlet(0.5)")
     if batch_size is not None:
         checks.count("batch_size", batch_size)
+    if held_out != 0:
+        checks.fraction("held_out", held_out, allow_one=False)
 
 
 class Partition:
-    """Who holds which training rows, and what each row weighs in the global loss."""
+    """Who trains on which rows, who holds which out, and what each row weighs in the global loss."""
 
-    def __init__(self, data: Dataset, split: Split | None, sites: Sequence[str], seed: int) -> None:
+    def __init__(
+        self, data: Dataset, split: Split | None, sites: Sequence[str], seed: int, held_out: float = 0
+    ) -> None:
         self.data = data
         self.rows = (split or default_split(data)).divide(data, sites, seed)
+        self.held_out = [rows[:0] for rows in self.rows]
+        if held_out:
+            rng = stream(seed, "held out")
+            for client, rows in enumerate(self.rows):  # One at least is held out, unless it is the only one.
+                count = min(max(1, round(held_out * len(rows))), len(rows) - 1)
+                self.held_out[client], self.rows[client] = map(np.sort, np.split(rng.permutation(rows), [count]))
         self.records = np.array([len(rows) for rows in self.rows])
-        self.weights = np.empty(len(data.targets))
+        self.weights = np.zeros(len(data.targets))
         for rows in self.rows:
             self.weights[rows] = 1 / (len(rows) * len(self.rows))
 

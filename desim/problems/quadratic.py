@@ -53,6 +53,9 @@ class _QuadraticObjective(Objective):
     def losses(self, models: Array, round: int) -> Array:
         return 0.5 * np.square(models - self._mean).sum(axis=1) + self._spread
 
+    def client_loss(self, model: Array, client: int, round: int) -> float:
+        return 0.5 * float(np.square(model - self._centres[client]).sum())
+
     def comparators(self, rounds: int) -> Comparators:
         best = np.broadcast_to(self.losses(self.constraint.project(self._mean)[None], 1), rounds)
         return Comparators(best, best, 0.0)

@@ -44,6 +44,7 @@ class _StreamedObjective(Objective):
         self._whole, self._shifts, self._seed = whole, shifts, seed
         self.constraint, self.initial_model = whole.constraint, whole.initial_model
         self.batch_size, self.ridge, self.breaches = whole.batch_size, whole.ridge, whole.breaches
+        self.holds_out = whole.holds_out
         self._pools = [self._pool(shift) for shift in range(len(shifts) + 1)]
         self.records = np.minimum(records, [len(pool) for pool in self._pools[-1]])
         tested = len(whole.test_targets)
@@ -96,6 +97,12 @@ class _StreamedObjective(Objective):
 
     def losses(self, models: Array, round: int) -> Array:
         return self._in_round(round).losses(models, round)
+
+    def client_loss(self, model: Array, client: int, round: int) -> float:
+        return self._whole.loss_on(model, self._whole.partition.rows[client][self._arrivals(round)[client]])
+
+    def held_out_scores(self, model: Array, client: int) -> tuple[float, float]:
+        return self._whole.held_out_scores(model, client)
 
     def test_scores(self, models: Array) -> tuple[Array | None, Array | None]:
         return self._whole.test_scores(models)

@@ -40,10 +40,10 @@ def _compute_details(reason: int, duration_s: float) -> bytes:
 class EventLog:
     """Hot paths extend `rows` by `pack(...)` themselves and call `flush` when it is long; the rest call `add`."""
 
-    def __init__(self, label: str, sink: Callable[[pa.Table], None] | None) -> None:
+    def __init__(self, label: str, sink: Callable[[pa.Table], None] | None, watch: Callable[[Array], None]) -> None:
         self.rows, self.spent = bytearray(), bytearray()
         self.totals: Counter[str] = Counter(messages=0, dropped=0, lost=0, late=0, reused=0, bytes=0)
-        self._label, self._sink = label, sink
+        self._label, self._sink, self._watch = label, sink, watch
         self._written = 0
         self._releases: dict[int, tuple[Any, ...]] = {}
 
@@ -97,6 +97,7 @@ class EventLog:
             reused=int((kinds == KIND["reuse"]).sum()),
             bytes=int(rows["bytes"][sends].sum()),
         )
+        self._watch(rows)
         table = self._table(rows, kinds, releases, spent)
         self._written += len(rows)
         self._sink(table)

@@ -64,6 +64,9 @@ METRICS = pa.schema(
         "consensus_error": pa.float64(),
         "violation": pa.float64(),
         "epsilon": pa.float64(),
+        "own_loss": pa.float64(),
+        "own_accuracy": pa.float64(),
+        "worst_accuracy": pa.float64(),
     }
 )
 CURVE = pa.schema(
@@ -77,6 +80,9 @@ CURVE = pa.schema(
         "violation": pa.float64(),
         "client_loss": pa.float64(),
         "client_accuracy": pa.float64(),
+        "own_loss": pa.float64(),
+        "own_accuracy": pa.float64(),
+        "worst_accuracy": pa.float64(),
         "clients_up": pa.int64(),
         "bytes": pa.int64(),
         "gradients": pa.int64(),
@@ -112,6 +118,9 @@ SUMMARY = pa.schema(
         "regret_per_round": pa.float64(),
         "client_loss": pa.float64(),
         "client_accuracy": pa.float64(),
+        "own_loss": pa.float64(),
+        "own_accuracy": pa.float64(),
+        "worst_accuracy": pa.float64(),
     }
 )
 GRAPHS = pa.schema(
@@ -120,6 +129,7 @@ GRAPHS = pa.schema(
 CLIENTS = pa.schema({"client": pa.int64(), "site": pa.string(), "records": pa.int64()})
 SPLIT = pa.schema({"client": pa.int64(), "label": pa.string(), "records": pa.int64()})
 
+HELD_OUT = ("own_loss", "own_accuracy", "worst_accuracy")
 WITH_MEASURES = ("metrics", "server_metrics", "curve", "summary")  # These end in the user's own measures.
 
 

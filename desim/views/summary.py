@@ -47,6 +47,8 @@ def _lost(row: Any) -> str:
 CLIENTS_UP = Column("up", _plain("clients_up", formatting.count), "clients that were up at the end")
 RESULT_COLUMNS = (
     Column("accuracy", _plain("accuracy", formatting.percent), "on the test set"),
+    Column("own", _plain("own_accuracy", formatting.percent), "accuracy on each client's own held-out records"),
+    Column("worst", _plain("worst_accuracy", formatting.percent), "the same, for the client that fares worst"),
     Column("loss", _loss, "on all clients' training data (lower is better)"),
     Column("regret/round", _regret_per_round, "loss above the best model's in a mean round, summed over clients"),
     Column("ε", _plain("epsilon", formatting.number), "the most privacy that any client spent (lower is more private)"),
@@ -97,7 +99,7 @@ def algorithm_notes(run: RunFolder) -> dict[str, str]:
         sentences = [entry.get("description")]
         if label in guessing:
             sentences.append(f"At chance: the best blind guess scores {run.info['problem']['chance_accuracy']:.0%}")
-        sentences += ["It did not end"] if row is None else [_ending(row), _privacy(row)]
+        sentences += ["It did not end"] if row is None else [_ending(row, entry), _privacy(row)]
         sentences += entry.get("notes") or []
         notes[label] = " ".join(_sentence(text) for text in sentences if text)
     return notes
@@ -131,11 +133,9 @@ def paragraphs(info: dict[str, Any]) -> list[str]:
     return [" ".join(part.split()) for part in description.split("\n\n") if part.strip()]
 
 
-def _ending(row: dict[Any, Any]) -> str:
-    if row["status"] == "diverged":
+def _ending(row: dict[Any, Any], entry: dict[str, Any]) -> str:
+    if row["status"] == "diverged" and "health" not in entry:  # Format 1 has no note of it.
         return f"It diverged after round {formatting.count(row['rounds'])}; a smaller step may help"
-    if row["status"] == "all_down":
-        return f"No client was up at the end, in round {formatting.count(row['rounds'])}"
     stops = {"time": "It was stopped at the time limit", "accuracy": "It was stopped at the target accuracy"}
     return stops.get(row["stopped_by"], "")
 

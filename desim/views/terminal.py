@@ -26,6 +26,8 @@ GAP = "  "
 PRINTED = {
     "loss": formatting.number,
     "accuracy": formatting.percent,
+    "own_accuracy": formatting.percent,
+    "worst_accuracy": formatting.percent,
     "regret_per_round": formatting.number,
     "clients_up": formatting.number,
     "epsilon": formatting.number,

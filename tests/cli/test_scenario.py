@@ -39,7 +39,8 @@ def own(tmp_path):
 
 def test_the_bundled_scenario_learns_and_repeats_itself_in_another_process(tmp_path):
     finished = command("scenario", "lossy_directed.py", cwd=tmp_path)
-    assert finished.returncode == 0 and not finished.stderr
+    assert finished.returncode == 0
+    assert all(line.startswith("warning: dpdopfo: It ended worse") for line in finished.stderr.splitlines())
     assert max(map(len, finished.stdout.splitlines())) <= 80 and "At chance" in finished.stdout
     full = ds.load(tmp_path / "runs" / "lossy_directed")
     accuracy = full.summary.set_index("algorithm").accuracy

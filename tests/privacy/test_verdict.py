@@ -13,6 +13,11 @@ from desim.audit.text import ledger_text
 DIGITS = ds.Logistic(ds.digits([0, 1]), constraint=ds.L2Ball(10))
 
 
+def privacy_warnings(run):
+    """So much noise rightly draws a warning about the loss."""
+    return [text for text in run.info["warnings"] if "worse than it began" not in text]
+
+
 def descent(*calls):
     """Each of `calls` gives a private gradient's settings for a round."""
 
@@ -48,7 +53,7 @@ def test_spending_more_than_was_asked_for_is_warned_of():
     with pytest.warns(ds.DesimWarning, match="spent ε = 1.47, more than the epsilon=1 .* 20 releases in 10 rounds"):
         run = simulate(descent(*[lambda t: {"epsilon": 1.0}] * 2))
     assert_said_everywhere(run, "more than the epsilon=1")
-    assert not simulate(descent(lambda t: {"epsilon": 1.0})).info["warnings"]
+    assert not privacy_warnings(simulate(descent(lambda t: {"epsilon": 1.0})))
 
 
 def test_claims_cost_at_most_their_sum():
@@ -64,7 +69,7 @@ def test_claims_cost_at_most_their_sum():
 def test_federated_averaging_meets_a_total_epsilon(epsilon, clipping, adjacency):
     settings = {"epsilon": epsilon, "clipping": clipping, "adjacency": adjacency}
     run = simulate(ds.FedAvg(**settings), ds.ring(3), problem=DIGITS, rounds=4)
-    assert 0.999 * epsilon < run.summary.epsilon[0] <= epsilon and not run.info["warnings"]
+    assert 0.999 * epsilon < run.summary.epsilon[0] <= epsilon and not privacy_warnings(run)
     rotating = simulate(ds.RotatingDPFedAvg(**settings), ds.ring(3), problem=DIGITS, rounds=4).summary
     assert rotating.guarantee[0] == "proved" and 0.5 * epsilon < rotating.epsilon[0] <= epsilon
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from desim.client.algorithm import Program
 from desim.client.requests import Gradient, Train
 from desim.compute.batching import Batcher
@@ -19,6 +21,7 @@ from desim.setup import Setup
 from desim.trace.events import REASON, EventLog
 
 _RAW, _PRIVATE = REASON["raw"], REASON["private"]
+_NO_MODEL = np.zeros(0)
 _ROUNDING_S = 1e-12
 
 
@@ -48,6 +51,12 @@ class Computer:
     def train(self, life: Life, request: Train) -> Program:
         return self._perform(life, self._jobs.training(self._samplers[life.node], self._rounds.of[life.node], request))
 
+    def pass_over_records(self, life: Life) -> Program:
+        """The time and the privacy that it costs to read all of a client's records, for no gradient."""
+        sampler = self._samplers[life.node]
+        job = Job(sampler, self._rounds.of[life.node], _NO_MODEL, sampler.records, result=_NO_MODEL)
+        return self._perform(life, job)
+
     def training_time_s(self, epochs: float, batches: int | None) -> float:
         return self._jobs.most_steps(epochs, batches) * self._slow_minibatch_s
 
@@ -67,7 +76,8 @@ class Computer:
         duration_s = job.steps * self._next_minibatch_s[node]() * minibatches
         if node in self._slowdowns:
             duration_s *= math.prod(self._slowdowns[node])
-        self._outstanding.append(job)
+        if is_gradient := job.result is None:
+            self._outstanding.append(job)
         due_s, paused_s = clock.now + duration_s, down_s[node]
         yield clock.until(life.signal, due_s, COMPUTATION)
         while down[node] or down_s[node] != paused_s:  # Time spent paused is made up for.
@@ -78,7 +88,7 @@ class Computer:
         if job.result is None:
             jobs, self._outstanding = self._outstanding, []
             self._batcher.run(jobs)
-        self.gradients += job.steps * minibatches
+        self.gradients += is_gradient * job.steps * minibatches
         release = job.each_gradient or job.final
         self._log.add_compute(clock.now, job.round, node, _PRIVATE if release else _RAW, duration_s)
         if release is None:

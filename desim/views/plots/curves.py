@@ -108,7 +108,7 @@ def _over_knob(request: Request, measure: Measure, knob: str) -> Axes:
         set_scale(ax.xaxis, log_x)
         if not numeric:
             ax.set_xticks(range(len(values)), [text(value, 14) for value in values])
-        elif _well_spaced(np.log(values) if log_x else np.array(values)):
+        elif _well_spaced(np.log(values) if log_x else np.array(values, dtype=float)):
             ax.set_xticks(values, map(tick_text, values))
     return axes[0]
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from desim.trace.schema import HELD_OUT
 from desim.views import palette
 from desim.views.plots.lines import Line, Scale, fit_scale, set_scale
 from desim.views.plots.style import Request
@@ -15,7 +16,7 @@ from desim.views.plots.style import Request
 FINAL_RUNAWAY_RATIOS = dict.fromkeys(("loss", "test_loss", "regret", "static_regret", "regret_per_round"), 10_000)
 RUNAWAY_RATIOS = FINAL_RUNAWAY_RATIOS | dict.fromkeys(("loss", "test_loss", "gap"), 100)
 COSTS = ("epsilon", "megabytes", "time_s")  # These are as real for an algorithm that learned nothing.
-ACCURACIES = ("accuracy", "client_accuracy")
+ACCURACIES = ("accuracy", "client_accuracy", "own_accuracy", "worst_accuracy")
 CUMULATIVE = ("regret", "static_regret", *COSTS)
 
 
@@ -33,6 +34,9 @@ MEASURES = {
     "accuracy": Measure("accuracy", "Test accuracy", "time"),
     "client_loss": Measure("client_loss", "Training loss of the clients' copies", "time"),
     "client_accuracy": Measure("client_accuracy", "Test accuracy of the clients' copies", "time"),
+    "own_loss": Measure("own_loss", "Loss on each client's held-out records", "time"),
+    "own_accuracy": Measure("own_accuracy", "Accuracy on each client's held-out records", "time"),
+    "worst_accuracy": Measure("worst_accuracy", "The worst client's held-out accuracy", "time"),
     "consensus": Measure("consensus_error", "Distance to the mean model"),
     "regret": Measure("regret", "Regret so far"),
     "static_regret": Measure("static_regret", "Static regret so far"),
@@ -56,7 +60,7 @@ def set_measure_axis(request: Request, ax: Axes, measure: Measure, scale: Scale)
     ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     chance = {member.run.info["problem"].get("chance_accuracy") for member in request.members}
     level = chance.pop()
-    if chance or level is None or not scale.low < level < scale.high:
+    if chance or level is None or measure.column in HELD_OUT or not scale.low < level < scale.high:
         return {}
     return {"guessing": ax.axhline(level, color=palette.MUTED, linestyle=":", linewidth=1.2, zorder=1)}
 

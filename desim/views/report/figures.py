@@ -25,6 +25,8 @@ UTILITY = {
     "accuracy": ("Accuracy", f"On the test set. {WHOSE}"),
 }
 LEARNING = {
+    "own_accuracy": ("Accuracy on own data", "Each client is measured on the records that it held out."),
+    "worst_accuracy": ("The worst client", "The lowest accuracy of any client on the records that it held out."),
     "regret": (
         "Regret",
         "Loss above that of each round's best model, added up. Compare at one round. Flat is optimal.",
@@ -65,7 +67,7 @@ def run_figures(run: RunFolder) -> dict[str, list[Plate]]:
 
 def comparison_figures(members: list[Member]) -> dict[str, list[Plate]]:
     shared, own = shared_varying(members), own_measures(*(member.run for member in members))
-    finals = ("accuracy", "loss", *own, "regret_per_round", "traffic", "time")
+    finals = ("accuracy", "own_accuracy", "worst_accuracy", "loss", *own, "regret_per_round", "traffic", "time")
     sections = {
         f"Against the knob {knob}": _plates(members, [(name, f"knob_{knob}") for name in finals])
         for knob in shared[:MAX_KNOBS]

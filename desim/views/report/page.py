@@ -26,6 +26,8 @@ MAX_ALERTS = 12
 MAX_SETTING_CHARACTERS = 2000
 INTERVAL_COLUMNS = {
     "accuracy": ("accuracy", formatting.percent),
+    "own_accuracy": ("own", formatting.percent),
+    "worst_accuracy": ("worst", formatting.percent),
     "loss": ("loss", formatting.number),
     "regret_per_round": ("regret/round", formatting.number),
     "clients_up": ("up", formatting.number),

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from desim.errors import warn
-from desim.trace.schema import SUMMARY
+from desim.trace.schema import HELD_OUT, SUMMARY
 from desim.views.folder.run_folder import RunFolder, remembered
 from desim.views.folder.run_set import Member, RunSet, knob_text, sweep_knobs
 from desim.views.tables.intervals import over_seeds
@@ -17,7 +17,7 @@ from desim.views.tables.missing import NotMeasuredError
 RESULTS = (
     "accuracy", "loss", "test_loss", "regret", "static_regret", "consensus_error", "violation", "epsilon",
     "rounds", "time_s", "messages", "dropped", "late", "reused", "bytes",
-    "lost", "gradients", "clients_up", "regret_per_round", "client_loss", "client_accuracy",
+    "lost", "gradients", "clients_up", "regret_per_round", "client_loss", "client_accuracy", *HELD_OUT,
 )  # fmt: skip
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from desim.measure.curve import CLIENTS_OWN
 from desim.trace.folder import read_table
+from desim.trace.schema import HELD_OUT
 from desim.views.folder.run_folder import RunFolder, own_measures, remembered
 from desim.views.tables import traffic
 from desim.views.tables.missing import NEEDS, NotMeasuredError
@@ -18,7 +19,7 @@ AVERAGED = ("time_s", "loss", "test_loss", "accuracy", "regret", "static_regret"
 @remembered
 def round_means(run: RunFolder) -> pd.DataFrame:
     """Each round's model of the server, or else the mean over the clients measured in it; and their largest ε."""
-    averaged = [*AVERAGED, *own_measures(run)]
+    averaged = [*AVERAGED, *HELD_OUT, *own_measures(run)]
     clients, servers = _means(run, "metrics", averaged), _means(run, "server_metrics", averaged)
     table = clients.reindex(clients.index.union(servers.index))
     table = table.assign(clients=table["clients"].fillna(0).astype("int64"))
@@ -39,10 +40,11 @@ def _means(run: RunFolder, name: str, averaged: list[str]) -> pd.DataFrame:
     measures: Measures = {"clients": ("client", "count"), "epsilon": ("epsilon", "max")}
     for column in averaged:
         measures |= {column: (column, "sum"), f"_{column}": (column, "count")}
+    measures["__worst"] = ("worst_accuracy", "min")
     table = aggregate(run, name, ["algorithm", "round"], measures).set_index(["algorithm", "round"])
     for column in averaged:
         table[column] /= table.pop(f"_{column}")
-    return table
+    return table.assign(worst_accuracy=table.pop("__worst"))
 
 
 def progress(run: RunFolder) -> pd.DataFrame:

@@ -1,0 +1,59 @@
+"""What a run's health is judged by, gathered from its events in memory that does not grow with them."""
+
+import numpy as np
+
+from desim.arrays import Array
+from desim.trace.events import KIND, NULL, REASON
+
+_BINS = 128
+
+
+class Watch:
+    """Counts go by node, and take in only whole journeys: no relay's earlier hop, spare copy or acknowledgement."""
+
+    def __init__(self, nodes: int) -> None:
+        self.timely, self.late, self.addressed = np.zeros((3, nodes), dtype=np.int64)
+        # First row: as a receiver. Second: as a sender.
+        self.contact_round = np.zeros((2, nodes), dtype=np.int64)  # Of the latest message that arrived.
+        self.missed = np.zeros((2, nodes), dtype=np.int64)  # The messages of later rounds, which did not.
+        self._ids, self._sent_s, self._is_ack = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool)  # In flight.
+        self._longest_s, self._bin_s = np.zeros(_BINS), 1e-9  # The longest delay, by time of arrival.
+
+    def add(self, rows: Array) -> None:
+        """The next events, as a record array with the codes of trace/events.py."""
+        kind = rows["kind"]
+        sends, ends = rows[kind == KIND["send"]], rows[(kind == KIND["deliver"]) | (kind == KIND["drop"])]
+        ids, sent_s = np.append(self._ids, sends["message"]), np.append(self._sent_s, sends["time_s"])
+        is_ack = np.append(self._is_ack, sends["reason"] == REASON["ack"])
+        ended = np.searchsorted(ids, ends["message"])
+        self._ids, self._sent_s, self._is_ack = (np.delete(column, ended) for column in (ids, sent_s, is_ack))
+
+        arrived, cut_off = ends["kind"] == KIND["deliver"], ends["reason"] == REASON["run_ended"]
+        self._note_delays(ends["time_s"][arrived], (ends["time_s"] - sent_s[ended])[arrived])
+        direct, count = ends["target"] == NULL, len(self.timely)
+        target, origin = np.where(direct, ends["dst"], ends["target"]), np.where(direct, ends["src"], ends["origin"])
+        whole = (target == ends["dst"]) & ~is_ack[ended] & (ends["reason"] != REASON["duplicate"])
+        late = ends["reason"] == REASON["late"]
+        self.addressed += np.bincount(target[whole], minlength=count)
+        self.timely += np.bincount(target[whole & arrived & ~late], minlength=count)
+        self.late += np.bincount(target[late], minlength=count)
+
+        unrouted, lost = rows[kind == KIND["unroutable"]], ~arrived & ~cut_off
+        self.addressed += np.bincount(unrouted["target"], minlength=count)
+        for side, (node, stranded) in enumerate([(target, unrouted["target"]), (origin, unrouted["origin"])]):
+            before = self.contact_round[side].copy()
+            np.maximum.at(self.contact_round[side], node[whole & arrived], ends["round"][whole & arrived])
+            self.missed[side, self.contact_round[side] > before] = 0
+            nodes, rounds = np.append(node[lost], stranded), np.append(ends["round"][lost], unrouted["round"])
+            self.missed[side] += np.bincount(nodes[rounds > self.contact_round[side, nodes]], minlength=count)
+
+    def longest_delays_s(self, parts: int) -> Array:
+        """The longest delay of the messages that arrived in each equal part of the time."""
+        used = np.trim_zeros(self._longest_s, "b")
+        return np.array([part.max(initial=0) for part in np.array_split(used, parts)])
+
+    def _note_delays(self, times_s: Array, delays_s: Array) -> None:
+        while times_s.max(initial=0) >= _BINS * self._bin_s:
+            self._longest_s = np.append(self._longest_s.reshape(-1, 2).max(axis=1), np.zeros(_BINS // 2))
+            self._bin_s *= 2
+        np.maximum.at(self._longest_s, (times_s / self._bin_s).astype(int), delays_s)

@@ -1,0 +1,46 @@
+"""How long a client waits for its neighbours when the scenario does not say."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from desim.arrays import Array
+from desim.client.algorithm import Algorithm
+from desim.compression import Compression
+from desim.distributions import Distribution, as_distribution
+from desim.network.network import Network
+
+_MIN_PATIENCE_S = 0.5
+_FEWEST_MODELS = 2  # Many algorithms send two, and a user's need not declare it.
+
+
+def default_patience_s(
+    network: Network, algorithm: Algorithm | type[Algorithm], model: Array, compute_s: Sequence[Distribution], seed: int
+) -> float:
+    """Twice what a slow message takes behind all that can share its link and its line, plus a slow gradient."""
+    models = max(_FEWEST_MODELS, algorithm.models_per_message * max(1, algorithm.relay_copies))
+    bits = 8 * models * _sent_bytes(algorithm.compression, model)
+    sharing = _relays_a_link(network, seed) if algorithm.relay_copies else 1
+    links = [link for settings in (network.link, *network.links.values()) for link in settings.all_links()]
+    trip_s = max(
+        as_distribution("latency_s", link.latency_s).quantile(0.99) + sharing * bits / link.bandwidth_bps
+        for link in links
+    )
+    queue_s = network.clients * bits / min(*network.uplink_bps, *network.downlink_bps)
+    slow_gradient_s = max(distribution.quantile(0.99) for distribution in set(compute_s))
+    return float(max(_MIN_PATIENCE_S, 2 * (trip_s + queue_s) + slow_gradient_s))
+
+
+def _sent_bytes(compression: Compression | None, model: Array) -> int:
+    if compression is None or model.size == 1:
+        return model.nbytes
+    rng = np.random.default_rng(0)
+    sample = rng.standard_normal(model.size).astype(model.dtype)
+    return compression.compress(sample, np.zeros_like(model), None, rng)[0].size_bytes
+
+
+def _relays_a_link(network: Network, seed: int) -> int:
+    """At worst, all who are not a leader's neighbours reach it through one who is."""
+    graph = network.topology.graph(1, seed)
+    degree = min(np.bincount(ends, minlength=network.clients).min() for ends in (graph.src, graph.dst))
+    return network.clients - int(degree)
