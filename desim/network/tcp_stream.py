@@ -95,7 +95,7 @@ class Stream:
         losses.clear += self._unanswered
         began_s, self._unanswered, self._last_round_s = self._last_round_s, 0, 0.0
         within_s += began_s
-        left, time_s, resent, gave_up = self._rounds(pipe, flight, within_s, max(_SETTLING_LOSSES, self._cuts + 1))
+        left, time_s, resent, gave_up = self._rounds(pipe, flight, within_s, _SETTLING_LOSSES)
         repair_s = 0.0
         if not gave_up and time_s < within_s and not self._fits(pipe, left):
             left, more_s, more, gave_up = self._finish_long(pipe, left, within_s - time_s)
@@ -112,7 +112,10 @@ class Stream:
         return packets <= min(self._recovery or self.window.packets, pipe.ceiling_packets)
 
     def _rounds(self, pipe: Pipe, left: int, within_s: float, most_cuts: float) -> tuple[int, float, float, bool]:
-        """Plays all round trips but the last: the packets left, the time, the packets resent, and if it gave up."""
+        """Plays all round trips but the last: the packets left, the time, the packets resent, and if it gave up.
+
+        Once the stream has had `most_cuts`, it stops at the end of slow start.
+        """
         window, losses, ceiling, packet_s = self.window, self._losses, pipe.ceiling_packets, pipe.packet_s
         trip_s, time_s, resent = pipe.round_trip_s + packet_s or _MIN_ROUND_TRIP_S, 0.0, 0
         while time_s < within_s:
@@ -137,6 +140,8 @@ class Stream:
                 window.grow(1, round_s, ceiling)  # A loss holds growth back for only one of its two round trips.
             elif size < window.threshold and size < ceiling:
                 window.packets = size + flight if size + flight < window.threshold else window.threshold
+            elif self._cuts >= most_cuts:
+                break
             else:
                 room = (losses.clear if losses.clear < left else left - 1) / flight
                 if room * round_s > within_s - time_s:
