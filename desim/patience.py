@@ -8,6 +8,7 @@ from desim.arrays import Array
 from desim.client.algorithm import Algorithm
 from desim.compression import Compression
 from desim.distributions import Distribution, as_distribution
+from desim.network.crossing import slow_tcp_s
 from desim.network.network import Network
 
 _MIN_PATIENCE_S = 0.5
@@ -22,10 +23,11 @@ def default_patience_s(
     bits = 8 * models * _sent_bytes(algorithm.compression, model)
     sharing = _relays_a_link(network, seed) if algorithm.relay_copies else 1
     links = [link for settings in (network.link, *network.links.values()) for link in settings.all_links()]
-    trip_s = max(
-        as_distribution("latency_s", link.latency_s).quantile(0.99) + sharing * bits / link.bandwidth_bps
-        for link in links
-    )
+    latencies_s = [as_distribution("latency_s", link.latency_s).quantile(0.99) for link in links]
+    if network.transport is None:
+        trip_s = max(s + sharing * bits / link.bandwidth_bps for s, link in zip(latencies_s, links, strict=True))
+    else:
+        trip_s = max(latencies_s) + slow_tcp_s(network, sharing * bits / 8)
     queue_s = network.clients * bits / min(*network.uplink_bps, *network.downlink_bps)
     slow_gradient_s = max(distribution.quantile(0.99) for distribution in set(compute_s))
     return float(max(_MIN_PATIENCE_S, 2 * (trip_s + queue_s) + slow_gradient_s))

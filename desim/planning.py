@@ -9,6 +9,7 @@ from desim.client.algorithm import Algorithm
 from desim.errors import SettingError
 from desim.measure import evaluation
 from desim.measure.evaluation import EvaluationPlan
+from desim.network.crossing import stages_warning
 from desim.network.network import Network
 from desim.network.round_graphs import Graphs
 from desim.network.topology import TimedTopology
@@ -144,6 +145,11 @@ class Plan:
         algorithm, graphs = setup.algorithm, setup.graphs
         if self.objective.convex and setup.evaluation.every == 1 and setup.evaluation.comparators is None:
             self._warn(None, "Regret is not measured: the best model could not be certified.")
+        compute_s = max(distribution.quantile(0.5) for distribution in set(self._compute_s))
+        if sentence := stages_warning(
+            setup.network, graphs.numbered(1), self.objective.initial_model.nbytes, compute_s
+        ):
+            self._warn(None if algorithm.network is None else setup.label, sentence)
         if setup.has_server:
             return
         if (groups := graphs.groups(setup.rounds)) > 1:

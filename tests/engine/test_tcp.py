@@ -1,6 +1,7 @@
 """ds.TCP against closed forms, and under faults."""
 
 import math
+import re
 
 import networkx as nx
 import numpy as np
@@ -205,6 +206,11 @@ def test_what_is_on_the_wire_outlives_its_sender_but_not_its_link():
     assert (end.delay_s, end.retransmitted_bytes_end) == (pytest.approx(0.5 + 2.2 + 1), 100)
 
 
+def test_a_repair_that_a_fault_cuts_short_is_not_counted_in_full():
+    ends = many(100, ds.Link(0.05, 0.5), 50, faults=[ds.Pause(0, 0.01, 0.02)])
+    assert (ends.queued_s_end + ends.transmit_s_end + 0.05).tolist() == pytest.approx(ends.delay_s.tolist())
+
+
 def test_a_stalled_flow_leaves_its_share_to_the_others():
     sends = [(0, 0, 1, 10 * MB), (0, 0, 2, 10 * MB)]
     ends = carried(sends, clients=3, uplink_bps=8e6, faults=[ds.Outage([(0, 2)], 4, math.inf)])
@@ -255,3 +261,37 @@ def test_the_default_transport_records_queueing_and_transmission_too():
 def test_bad_settings_are_named(make, words):
     with pytest.raises(SettingError, match=words):
         make()
+
+
+@pytest.mark.parametrize(
+    ("link", "tcp"),
+    [
+        (ds.Link(0.1), ds.TCP()),
+        (ds.Link(0.1), ds.TCP(window_bytes=10_000)),
+        (ds.Link(0.05, 0.03), ds.TCP("reno")),
+        (ds.Link(0.001, ds.GilbertElliott(0.01, 0.5)), ds.TCP(streams=4)),
+    ],
+)
+def test_default_patience_outlasts_slow_start_the_window_and_losses(link, tcp):
+    network = ds.Network(ds.ring(4), links={(0, 1): link, (1, 0): link}, transport=tcp)
+    scenario = ds.Scenario(network, ds.Quadratic(np.zeros((4, 25_000))), {"a": ds.DGD()}, 1)
+    delays_s = many(200_000, link, 100, transport=tcp).delay_s
+    assert delays_s.max() < Plan(scenario, 0).patience_s < 20 * delays_s.max()
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "words"),
+    [
+        (ds.DGD(), {"uplink_bps": 8e6, "downlink_bps": 8e6}, "takes 2 s .* it takes 1 s"),
+        (ds.DGD(), {"uplink_bps": 8e6, "downlink_bps": 8e6, "link": ds.Link(bandwidth_bps=8e6)}, "takes 3 s"),
+        (ds.FedAvg(), {"uplink_bps": {"server": 8e6}, "downlink_bps": {2: 8e6}}, "takes 2 s"),
+        (ds.DGD(), {"uplink_bps": {"server": 8e6}, "downlink_bps": {2: 8e6}}, None),
+        (ds.DGD(), {"uplink_bps": 8e6, "downlink_bps": 80e6}, None),
+        (ds.DGD(), {"uplink_bps": 8e9, "downlink_bps": 8e9, "link": ds.Link(0.05)}, None),
+        (ds.DGD(), {"uplink_bps": 8e6, "downlink_bps": 8e6, "transport": ds.TCP()}, None),
+    ],
+)
+def test_stages_that_add_up_to_much_more_than_the_narrowest_are_warned_of(method, settings, words):
+    scenario = ds.Scenario(ds.Network(ds.ring(4), **settings), ds.Quadratic(np.zeros((4, MB // 8))), {"a": method}, 1)
+    sentences = [sentence for _, sentence in Plan(scenario, 0).warnings]
+    assert [bool(re.search(words, sentence)) for sentence in sentences] == ([True] if words else [])

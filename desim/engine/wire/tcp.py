@@ -165,7 +165,7 @@ class TcpFlows:
         if not travelling or travelling[0].arrival_s != now:
             return  # It was caught by a fault on its way.
         transfer = travelling.pop(0)
-        flight, alone_s = transfer.flight, transfer.alone_s
+        flight, alone_s = transfer.flight, max(transfer.alone_s, 0.0)
         queued_s = now - flight[4] - alone_s - transfer.latency_s
         if queued_s < 1e-12 * now:  # Rounding.
             queued_s = 0.0
@@ -180,6 +180,7 @@ class TcpFlows:
             _take_back(waiting[0], waiting[0].latency_s, sent_bytes)
         while travelling and not (keep_travelling and all(sent.left_s <= now for sent in travelling)):
             waiting.insert(0, transfer := travelling.pop())
+            transfer.alone_s -= max(transfer.left_s - now, 0.0)  # A repair that is cut short.
             _take_back(transfer, transfer.arrival_s - now, transfer.last_stretch_bytes)
         if not waiting or connection.stalled:
             return
