@@ -24,6 +24,9 @@ _LOSSES_WORTH_SKIPPING, _LOSSES_WORTH_SAMPLING = 4, 200
 _SAMPLE_BLOCKS, _BLOCK_LOSSES = 60, 20
 
 
+_Steady = tuple[float, float, float]
+
+
 class Sending(NamedTuple):
     packets: int  # Those that got through. They are fewer than asked for if time ran out, or the stream gave up.
     time_s: float  # Until the last of them first left.
@@ -37,10 +40,15 @@ class Shortcuts:
 
     def __init__(self) -> None:
         self._losses: defaultdict[Pipe, float] = defaultdict(float)
+        self._last: tuple[Pipe | None, _Steady | None] = (None, None)  # Comparing is cheaper than hashing.
 
-    def steady_state(self, pipe: Pipe, losses_to_come: float) -> tuple[float, float, float] | None:
-        self._losses[pipe] = losses = self._losses[pipe] + losses_to_come
-        return _steady_state(pipe) if losses > _LOSSES_WORTH_SAMPLING else None
+    def steady_state(self, pipe: Pipe, losses_to_come: float) -> _Steady | None:
+        if pipe != self._last[0]:
+            self._losses[pipe] += losses_to_come
+            if self._losses[pipe] <= _LOSSES_WORTH_SAMPLING:
+                return None
+            self._last = (pipe, _steady_state(pipe))
+        return self._last[1]
 
 
 class Stream:
@@ -224,7 +232,7 @@ class Stream:
 
 
 @lru_cache(maxsize=2**14)
-def _steady_state(pipe: Pipe) -> tuple[float, float, float] | None:
+def _steady_state(pipe: Pipe) -> _Steady | None:
     """A packet's share of an endless transfer's time, of that time's variance, and of the retransmissions.
 
     It is None if the stream gives up, or its losses cease. The seed is fixed, as this is a property of the pipe.

@@ -225,7 +225,7 @@ def test_a_flow_follows_its_links_schedule():
     assert delay_s(100 * MB, restated, uplink_bps=1e8) == pytest.approx(delay_s(100 * MB, steady), rel=0.05)
 
 
-@pytest.mark.parametrize("method", [ds.DGD(compression=ds.TopK(0.5)), ds.FedAvg(), ds.Swarm(retries=1, copies=1)])
+@pytest.mark.parametrize("method", [ds.DGD(compression=ds.Quantise(8)), ds.FedAvg(), ds.Swarm(retries=1, copies=1)])
 def test_loss_changes_when_a_method_ends_but_not_what_it_learns(method):
     lossy, clean = (
         simulate(method, network=ds.Network(ds.ring(5), ds.Link(0.01, loss), transport=ds.TCP()), patience_s=100)

@@ -4,7 +4,6 @@ On a shared line it stays off for as long as slow start costs it. Then it is a f
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 
 from desim.engine.clock import DEADLINE, DELIVERY, FAULT, Clock
@@ -91,10 +90,13 @@ class TcpFlows:
         """Slow start ends sooner at a smaller share, so each needs to know how many others set out with it."""
         starting = [connection for connection, stretch in self._starting if connection.stretch == stretch]
         self._starting = []
-        newcomers = Counter(line for connection in starting for line in connection.lines)
-        shares_bps = {line: line.capacity_bps / (line.flows + count) for line, count in newcomers.items()}
+        flows: dict[Line, int] = {}
         for connection in starting:
-            share_bps = min(map(shares_bps.__getitem__, connection.lines))
+            for line in connection.lines:
+                flows[line] = flows.get(line, line.flows) + 1
+        for connection in starting:
+            first, last = connection.lines[0], connection.lines[-1]
+            share_bps = min(first.capacity_bps / flows[first], last.capacity_bps / flows[last])
             self._start(connection, connection.start_delay_s(self._clock.now, share_bps))
 
     def _start(self, connection: Connection, delay_s: float) -> None:
