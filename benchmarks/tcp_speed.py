@@ -44,6 +44,7 @@ ROWS = {
     "FedAvg, 100 kB, lines, loss": (ds.FedAvg(0.3), 12_500, 0.001, _LINES, 4),
     "DGD padded to 400 MB, lines": (Padded(400e6), 8, 0, _LINES, 10),
     "DGD padded to 1 MB, lines, loss": (Padded(1e6), 8, 0.001, _LINES, 10),
+    "DGD padded to 5 MB, lines, loss": (Padded(5e6), 8, 0.001, _LINES, 10),
     "DGD padded to 400 MB, lines, loss": (Padded(400e6), 8, 0.001, _LINES, 10),
 }
 

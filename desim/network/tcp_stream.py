@@ -18,9 +18,10 @@ from desim.network.tcp import INITIAL_PACKETS, Pipe
 
 MAX_RETRY_S = 120.0
 _MIN_ROUND_TRIP_S = 1e-6
+_STRIDE_MEAN = (1 + STRIDE_GROWTH) / 2  # The most that its mean flight can be of its first.
 _NORMAL = NormalDist()
 _SETTLING_LOSSES = 12  # After so many, a stream has forgotten its first slow start.
-_LOSSES_WORTH_SKIPPING, _LOSSES_WORTH_SAMPLING = 4, 200
+_LOSSES_WORTH_SKIPPING, _LOSSES_WORTH_SAMPLING = 2.5, 200
 _SAMPLE_BLOCKS, _BLOCK_LOSSES = 60, 20
 
 
@@ -157,7 +158,7 @@ class Stream:
                 if size == ceiling:
                     rounds = int(room) or 1
                 else:
-                    rounds = window.grow(int(room / STRIDE_GROWTH) or 1, round_s, ceiling)
+                    rounds = window.grow(int(room / _STRIDE_MEAN) or 1, round_s, ceiling)
                 flight = int(flight * (rounds + (window.packets / size - 1) * (rounds - 1) / 2))
                 round_s = flight * packet_s if flight * packet_s > rounds * trip_s else rounds * trip_s
             losses.clear -= flight

@@ -220,6 +220,7 @@ def test_a_stalled_flow_leaves_its_share_to_the_others():
 def test_a_flow_follows_its_links_schedule():
     link = ds.LinkSchedule({0: ds.Link(bandwidth_bps=8e6), 4: ds.Link(bandwidth_bps=2e6)})
     assert delay_s(10 * MB, link) == pytest.approx(4 + 4 * (10 * WIRE - 4), rel=1e-3)
+    assert delay_s(100, ds.LinkSchedule({0: ds.Link(loss=1), 0.1: ds.Link(3)})) == pytest.approx(0.2 + 3)
     steady = ds.Link(0.1, bandwidth_bps=1e8)
     restated = ds.LinkSchedule({0.5 * step: ds.Link(0.1, bandwidth_bps=1e8) for step in range(40)})
     assert delay_s(100 * MB, restated, uplink_bps=1e8) == pytest.approx(delay_s(100 * MB, steady), rel=0.05)

@@ -17,12 +17,12 @@ class Transfer:
         "unsent_bytes",
     )  # fmt: skip
 
-    def __init__(self, flight: Flight, latency_s: float) -> None:
-        self.flight, self.latency_s = flight, latency_s
+    def __init__(self, flight: Flight) -> None:
+        self.flight = flight
         self.unsent_bytes: float = flight[3].bytes
         self.alone_s = self.resent_bytes = 0.0  # The time that it would have taken with its lines to itself.
         self.rate_bytes = self.last_stretch_bytes = 0.0  # Bytes a second, when it last moved.
-        self.left_s = self.arrival_s = math.nan
+        self.latency_s = self.left_s = self.arrival_s = math.nan
 
 
 class Connection:

@@ -43,16 +43,14 @@ class TcpFlows:
         links.split.subscribe(self._stall_split)
 
     def carry(self, src: int, size_bytes: int, flights: Iterable[Flight]) -> None:
-        now, outgoing, connections = self._clock.now, self._outgoing[src], self._from[src]
+        connections = self._from[src]
         for flight in flights:
             dst = flight[2]
             connection = connections.get(dst) or self._open(src, dst)
-            if (latency := connection.settings.at(now).latency_s) is not outgoing.latency:
-                outgoing.use_latency(latency)
             if self._down[dst] and self._crashed[dst]:
-                self._clock.call_at(now + outgoing.next_latency_s(), DELIVERY, self._refuse, flight)
+                self._clock.call_at(self._clock.now + self._latency_s(connection), DELIVERY, self._refuse, flight)
                 continue
-            connection.waiting.append(Transfer(flight, outgoing.next_latency_s()))
+            connection.waiting.append(Transfer(flight))
             if len(connection.waiting) == 1:
                 self._go_on(connection)
 
@@ -62,6 +60,12 @@ class TcpFlows:
         self._from[src][dst] = connection
         self._into[dst].append(connection)
         return connection
+
+    def _latency_s(self, connection: Connection) -> float:
+        outgoing, latency = self._outgoing[connection.src], connection.settings.at(self._clock.now).latency_s
+        if latency is not outgoing.latency:
+            outgoing.use_latency(latency)
+        return outgoing.next_latency_s()
 
     def _refuse(self, flight: Flight) -> None:
         self._flights.lose(flight, "receiver_down")
@@ -149,7 +153,7 @@ class TcpFlows:
         if not transfer.unsent_bytes:
             travelling = connection.travelling
             transfer.alone_s += sending.repair_s
-            transfer.left_s = now + sending.repair_s
+            transfer.left_s, transfer.latency_s = now + sending.repair_s, self._latency_s(connection)
             transfer.arrival_s = transfer.left_s + transfer.latency_s
             if travelling and travelling[-1].arrival_s > transfer.arrival_s:
                 transfer.arrival_s = travelling[-1].arrival_s
@@ -179,7 +183,7 @@ class TcpFlows:
         """What is on the wire is lost, and the sender probes at doubling intervals until it gets through."""
         now, waiting, travelling = self._clock.now, connection.waiting, connection.travelling
         if waiting and not connection.stalled and (sent_bytes := self._interrupt(connection)) and not keep_travelling:
-            _take_back(waiting[0], waiting[0].latency_s, sent_bytes)
+            _take_back(waiting[0], connection.pipe.round_trip_s / 2, sent_bytes)
         while travelling and not (keep_travelling and all(sent.left_s <= now for sent in travelling)):
             waiting.insert(0, transfer := travelling.pop())
             transfer.alone_s -= max(transfer.left_s - now, 0.0)  # A repair that is cut short.
