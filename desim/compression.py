@@ -1,5 +1,6 @@
 """Ways to shrink the arrays in messages."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
@@ -10,6 +11,7 @@ import numpy as np
 from desim import checks
 from desim.arrays import Array
 from desim.errors import SettingError
+from desim.settings_text import Described
 
 _SEED_BYTES = 8
 _ORDER_BYTES = 4  # For each entry, a receiver notes which message last set it.
@@ -17,41 +19,59 @@ _MAX_BITS = 32
 
 
 class Patch(NamedTuple):
-    """A compressed flat array: new values at some `positions`, or for all."""
+    """A compressed flat array: new values at some `positions`, or for all. If `additive`, they are changes."""
 
     values: Array
     positions: Array | None
     size_bytes: int
+    additive: bool = False
 
     def applied_to(self, estimate: Array) -> Array:
         if self.positions is None:
-            return self.values
+            return estimate + self.values if self.additive else self.values
         patched = estimate.copy()
         patched[self.positions] = self.values
         return patched
 
 
-class Compression(ABC):
-    """With error feedback, what one message gets wrong is remembered for its link, and a later one makes up for it."""
+class Compression(Described, ABC):
+    """Subclass this and write `encode`. With `error_feedback`, a link's next message makes up for one's error."""
 
-    error_feedback: bool
+    error_feedback: bool = False
 
     @abstractmethod
+    def encode(self, x: Array, rng: np.random.Generator) -> tuple[Array, int]:
+        """What a receiver would make of the flat array `x`, in its shape, and how many bytes that takes to send."""
+
     def compress(self, x: Array, start: Array, memory: Array | None, rng: np.random.Generator) -> tuple[Patch, Array]:
         """What to send to a receiver whose estimate began as `start`, and the `memory` for the next message."""
+        wanted = x if memory is None else x + memory
+        encoded, name = self.encode(wanted.copy(), rng), type(self).__name__
+        if not isinstance(encoded, tuple) or len(encoded) != 2 or np.shape(encoded[0]) != x.shape:
+            raise SettingError(f"{name}.encode must return a pair: an array of shape {x.shape}, and its bytes")
+        sent = np.array(encoded[0], dtype=x.dtype)
+        return Patch(
+            sent, None, math.ceil(checks.non_negative(f"the bytes from {name}.encode", encoded[1]))
+        ), wanted - sent
 
-    @abstractmethod
+    def towards(self, x: Array, estimate: Array, rng: np.random.Generator) -> Patch:
+        """What brings an `estimate` that both ends hold closer to `x`."""
+        return self.compress(x - estimate, np.zeros_like(x), None, rng)[0]._replace(additive=True)
+
     def for_sum(self, terms: int) -> "Compression":
-        """How to send a running sum of at most so many terms, of which the receiver uses the differences."""
+        """How to send a running sum of at most so many terms. The next sum makes up for its error."""
+        plain = copy.copy(self)
+        object.__setattr__(plain, "error_feedback", False)
+        return plain
 
     @property
     def entries_sent(self) -> float:
         """The fraction of an array's entries that one message carries."""
         return 1.0
 
-    @abstractmethod
     def link_bytes(self, array: Array) -> int:
         """What the two ends of a link keep for one such array."""
+        return self.error_feedback * array.nbytes
 
 
 @dataclass(frozen=True)
@@ -71,6 +91,13 @@ class _Sparse(Compression):
         positions, position_bytes = self._choose(x - estimate, max(1, round(self.fraction * len(x))), rng)
         patch = Patch(x[positions], positions, len(positions) * x.itemsize + position_bytes)
         return patch, patch.applied_to(estimate)
+
+    def encode(self, x: Array, rng: np.random.Generator) -> tuple[Array, int]:
+        patch, read = self.compress(x, np.zeros_like(x), None, rng)
+        return read, patch.size_bytes
+
+    def towards(self, x: Array, estimate: Array, rng: np.random.Generator) -> Patch:
+        return self.compress(x, estimate, None, rng)[0]
 
     def for_sum(self, terms: int) -> Compression:
         """An unsent entry must keep its value: read as zero, it would take back all that the link had carried."""
@@ -120,18 +147,14 @@ class Quantise(Compression):
         if checks.count("Quantise's bits", self.bits) > _MAX_BITS:
             raise SettingError(f"Quantise's bits must be at most {_MAX_BITS}, not {self.bits}")
 
-    def compress(self, x: Array, start: Array, memory: Array | None, rng: np.random.Generator) -> tuple[Patch, Array]:
-        wanted = sent = x if memory is None else x + memory
-        low = wanted.min()
-        if spacing := (wanted.max() - low) / (2**self.bits - 1):
+    def encode(self, x: Array, rng: np.random.Generator) -> tuple[Array, int]:
+        sent, low = x, x.min()
+        if spacing := (x.max() - low) / (2**self.bits - 1):
             offset = 0.5 if self.error_feedback else rng.random(len(x))
-            sent = (low + spacing * np.floor((wanted - low) / spacing + offset)).astype(x.dtype)
-        return Patch(sent, None, math.ceil(len(x) * self.bits / 8) + 2 * x.itemsize), wanted - sent
+            sent = (low + spacing * np.floor((x - low) / spacing + offset)).astype(x.dtype)
+        return sent, math.ceil(len(x) * self.bits / 8) + 2 * x.itemsize
 
     def for_sum(self, terms: int) -> Compression:
         """A sum's range grows with its terms, so it needs more bits to keep one term's grid. The next sum makes up for
         its rounding error, which must therefore not be fed back as well."""
         return Quantise(min(self.bits + (terms - 1).bit_length(), _MAX_BITS), error_feedback=False)
-
-    def link_bytes(self, array: Array) -> int:
-        return self.error_feedback * array.nbytes

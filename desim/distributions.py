@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,14 @@ from scipy.special import ndtri
 from desim import checks
 from desim.errors import SettingError
 from desim.seeds import stream
+from desim.settings_text import Described
 
 _BLOCK = 128
+_PROBES = np.array([0, 0.25, 0.5, 0.99])
 
 
-class Distribution(ABC):
-    """Sampled through its quantile function, which also gives the tails that default deadlines allow for."""
+class Distribution(Described, ABC):
+    """Subclass this and write `quantile`. That gives the draws, and the tails that default deadlines allow for."""
 
     @abstractmethod
     def quantile(self, share: Any) -> Any:
@@ -115,11 +117,54 @@ class Empirical(Distribution):
         return f"Empirical({len(self.samples)} samples, mean {np.mean(self.samples):g})"
 
 
-Quantity = float | Distribution
+class _FromScipy(Distribution):
+    def __init__(self, frozen: Any) -> None:
+        self._frozen = frozen
+        self._inverse = frozen.ppf if hasattr(frozen, "ppf") else frozen.icdf
+
+    def quantile(self, share: Any) -> Any:
+        return self._inverse(np.maximum(share, 5e-324))  # At 0, a discrete one gives a value below its least.
+
+    def __repr__(self) -> str:
+        if not hasattr(self._frozen, "dist"):
+            return str(self._frozen)
+        settings = [*map(str, self._frozen.args), *(f"{name}={value}" for name, value in self._frozen.kwds.items())]
+        return f"scipy.stats.{self._frozen.dist.name}({', '.join(settings)})"
 
 
-def as_distribution(name: str, quantity: Quantity) -> Distribution:
-    return quantity if isinstance(quantity, Distribution) else Constant(checks.non_negative(name, quantity))
+Quantity = float | Distribution  # Or one of scipy's distributions, with its parameters given.
+
+
+def as_quantity(name: str, given: Any) -> Quantity:
+    """A checked number, or a distribution whose values are."""
+    if hasattr(given, "ppf") or hasattr(given, "icdf"):
+        given = _FromScipy(given)
+    elif not isinstance(given, Distribution):
+        return checks.non_negative(name, given)
+    elif type(given).__module__ == __name__:
+        return given
+    try:
+        values = np.asarray(given.quantile(_PROBES), dtype=float)
+    except (TypeError, ValueError) as error:
+        raise SettingError(
+            f"{name}: {given} must give quantiles for an array of shares, but raised {error!r}"
+        ) from error
+    if values.shape != _PROBES.shape or not np.isfinite(values).all() or values[0] < 0 or (np.diff(values) < 0).any():
+        raise SettingError(
+            f"{name} needs a distribution whose quantiles are finite, rise, and are never negative. "
+            f"For the shares {_PROBES.tolist()}, {given} gives {values.tolist()}"
+        )
+    return given
+
+
+def as_distribution(name: str, given: Any) -> Distribution:
+    quantity = as_quantity(name, given)
+    return quantity if isinstance(quantity, Distribution) else Constant(quantity)
+
+
+def slowest(distributions: Iterable[Distribution]) -> float:
+    """The largest 99th percentile. Most lists repeat one object, which need not be hashable."""
+    return float(max(each.quantile(0.99) for each in {id(each): each for each in distributions}.values()))
 
 
 def draws(quantity: Quantity, seed: int, purpose: str, *place: int) -> Callable[[], float]:
@@ -132,6 +177,6 @@ def draws(quantity: Quantity, seed: int, purpose: str, *place: int) -> Callable[
     def blocks() -> Iterator[Any]:
         rng = stream(seed, purpose, *place)
         while True:
-            yield quantity.quantile(rng.random(_BLOCK)).data
+            yield np.asarray(quantity.quantile(rng.random(_BLOCK)), dtype=float).data
 
     return itertools.chain.from_iterable(blocks()).__next__

@@ -97,7 +97,7 @@ def _algorithm(plan: Plan, setup: Setup) -> dict[str, Any]:
         "class": type(algorithm).__name__,
         "settings": repr(algorithm),
         "description": " ".join((docstring if algorithm.description is None else algorithm.description).split()),
-        "notes": [sentence for label, sentence in plan.warnings if label == setup.label],
+        "notes": [*algorithm.summary_notes, *(sentence for label, sentence in plan.warnings if label == setup.label)],
         "server": setup.has_server,
         "gathers": False,
         "health": {},

@@ -7,7 +7,7 @@ import numpy as np
 from desim.arrays import Array
 from desim.client.algorithm import Algorithm
 from desim.compression import Compression
-from desim.distributions import Distribution, as_distribution
+from desim.distributions import Distribution, as_distribution, slowest
 from desim.network.crossing import slow_tcp_s
 from desim.network.network import Network
 
@@ -29,7 +29,7 @@ def default_patience_s(
     else:
         trip_s = max(latencies_s) + slow_tcp_s(network, sharing * bits / 8)
     queue_s = network.clients * bits / min(*network.uplink_bps, *network.downlink_bps)
-    slow_gradient_s = max(distribution.quantile(0.99) for distribution in set(compute_s))
+    slow_gradient_s = slowest(compute_s)
     return float(max(_MIN_PATIENCE_S, 2 * (trip_s + queue_s) + slow_gradient_s))
 
 

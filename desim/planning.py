@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from desim import checks, footprint
+from desim.assumptions import broken_assumptions
 from desim.client.algorithm import Algorithm
 from desim.errors import SettingError
 from desim.measure import evaluation
@@ -18,7 +19,6 @@ from desim.scenario import Scenario, compute_times
 from desim.setup import Setup
 
 _ROUNDS_OF_AN_EARLY_STOP = 1000  # What is budgeted for when `rounds` may be only an upper limit.
-_ROUNDS_INSPECTED = 20
 _SWEEPS_TO_LEARN = 20  # On digits, sparse DGD overtakes lone clients once each entry has been sent 5 to 15 times.
 
 
@@ -157,16 +157,5 @@ class Plan:
                 None if algorithm.network is None else setup.label,
                 f"The graphs never connect the clients: they form {groups} groups that cannot all reach each other.",
             )
-        inspected = map(graphs.numbered, graphs.distinct(min(setup.rounds, _ROUNDS_INSPECTED)))
-        if algorithm.needs_doubly_stochastic and not all(graph.doubly_stochastic for graph in inspected):
-            self._warn(
-                setup.label,
-                "It assumes doubly stochastic weights, which these one-way links do not give, so it will favour "
-                "some clients. Use two-way links, or ds.PushPull, ds.GradientPush or ds.RobustDPDOPFO.",
-            )
-        if algorithm.needs_recurring_links and not graphs.links_recur:
-            self._warn(
-                setup.label,
-                "It repairs a loss when the link is next used, but links rarely recur here "
-                f"({graphs.recurrence():.0%} within 20 rounds). Use a fixed graph, or random_directed(..., period=4).",
-            )
+        for sentence in broken_assumptions(setup):
+            self._warn(setup.label, sentence)

@@ -11,7 +11,7 @@ from desim.distributions import Distribution, Quantity, as_distribution
 from desim.errors import SettingError
 from desim.measure.evaluation import Evaluation
 from desim.network.network import Network
-from desim.problems.base import Problem
+from desim.problems.problem import Problem
 
 
 @dataclass(frozen=True)

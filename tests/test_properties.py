@@ -36,6 +36,8 @@ METHODS = [
     lambda **options: ds.DPPSGD(round_epsilon=1.0, **options),
     lambda **options: ds.RotatingDPFedAvg(noise_multiplier=1.0, clipping="difference", **options),
     lambda **options: ds.FedAvg(noise_multiplier=1.0, **options),
+    lambda **options: ds.DGD(local_steps=2, optimizer=ds.AdamW(), **options),
+    *(ds.LocalSGD, ds.DiLoCo, ds.FedBuff, ds.SCAFFOLD, ds.CHOCO, ds.EXTRA, ds.ExactDiffusion, ds.ADMM),
     ds.GradientTracking,
     ds.PushPull,
     ds.GradientPush,

@@ -3,11 +3,13 @@
 from typing import Unpack
 
 from desim import checks
-from desim.client.algorithm import Algorithm, Options, Program, Step
+from desim.algorithms.local_steps import LocalOptions, LocalSteps
+from desim.client.algorithm import Program, Step
 from desim.client.client import Client
+from desim.client.optimizers import State
 
 
-class DGD(Algorithm):
+class DGD(LocalSteps):
     """Averages models with neighbours, then takes a local gradient step.
 
     x ← Π(Σ_j A_ij x_j − step · ∇l_i(x)). `missing` and `max_age` are those of `Client.gather`.
@@ -16,7 +18,7 @@ class DGD(Algorithm):
     needs_doubly_stochastic = True
 
     def __init__(
-        self, step: Step = 0.1, *, missing: str = "reuse", max_age: int | None = 2, **options: Unpack[Options]
+        self, step: Step = 0.1, *, missing: str = "reuse", max_age: int | None = 2, **options: Unpack[LocalOptions]
     ) -> None:
         super().__init__(step, **options)
         self.missing = checks.choice("value of missing", missing, ("reuse", "skip"))
@@ -24,9 +26,10 @@ class DGD(Algorithm):
 
     def run(self, client: Client) -> Program:
         x = client.initial_model
+        state: State = {}
         for t in client.rounds():
             client.broadcast(x=x)
             inbox = yield client.gather(missing=self.missing, max_age=self.max_age)
-            g = yield client.gradient(x)
-            x = client.constraint.project(inbox.mix("x") - self.step(t) * g)
+            move = yield from self._move(client, x, t, state)
+            x = client.constraint.project(inbox.mix("x") - move)
             client.report(x)

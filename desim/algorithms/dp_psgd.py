@@ -3,10 +3,11 @@
 from typing import Unpack
 
 from desim import checks
+from desim.algorithms.local_steps import LocalOptions
 from desim.algorithms.psgd import PSGD
 from desim.algorithms.unused import warn_of_unused
 from desim.arrays import Array
-from desim.client.algorithm import Options, Step
+from desim.client.algorithm import Step
 from desim.client.client import Client
 from desim.client.requests import Request
 
@@ -14,7 +15,8 @@ from desim.client.requests import Request
 class DPPSGD(PSGD):
     """PSGD on gradients with Laplace noise.
 
-    Each round's full-batch gradient is clipped record by record to ℓ1 norm `clip`, and costs `round_epsilon`.
+    Each round's full-batch gradient is clipped record by record to ℓ1 norm `clip`, and costs `round_epsilon`,
+    which several `local_steps` share.
     """
 
     def __init__(
@@ -24,7 +26,7 @@ class DPPSGD(PSGD):
         *,
         delta: float = 1e-5,
         clip: float = 10.0,
-        **options: Unpack[Options],
+        **options: Unpack[LocalOptions],
     ) -> None:
         super().__init__(step, delta=delta, **options)
         self.round_epsilon = checks.optional(checks.positive, "round_epsilon", round_epsilon)
@@ -36,5 +38,5 @@ class DPPSGD(PSGD):
         if self.round_epsilon is None:
             return client.gradient(x)
         sensitivity = 2 if self.adjacency == "replace_one" else 1
-        noise_multiplier = sensitivity / self.round_epsilon
+        noise_multiplier = sensitivity * self.local_steps / self.round_epsilon
         return client.private_gradient(x, clip=self.clip, noise_multiplier=noise_multiplier, mechanism="laplace")

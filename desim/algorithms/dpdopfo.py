@@ -8,8 +8,10 @@ import numpy as np
 from desim import checks
 from desim.algorithms.unused import warn_of_unused
 from desim.arrays import Array
+from desim.client import optimizers
 from desim.client.algorithm import Algorithm, Options, Program, Schedule, Step
 from desim.client.client import Client
+from desim.client.optimizers import Optimizer
 from desim.client.requests import Request
 from desim.errors import SettingError
 
@@ -39,6 +41,7 @@ class DPDOPFO(Algorithm):
         projection_step: Step | None = None,
         local_epochs: float | None = None,
         local_step: float = 0.01,
+        optimizer: Optimizer | None = None,
         **options: Unpack[Options],
     ) -> None:
         super().__init__(delta=delta, **options)
@@ -52,6 +55,9 @@ class DPDOPFO(Algorithm):
         self.projection_step = None if projection_step is None else Schedule("projection_step", projection_step)
         self.local_epochs = checks.optional(checks.positive, "local_epochs", local_epochs)
         self.local_step = checks.positive("local_step", local_step)
+        self.optimizer = optimizer and optimizers.checked("optimizer", optimizer)
+        if optimizer is not None and local_epochs is None:
+            raise SettingError("DPDOPFO's optimizer is for local training: give local_epochs too")
 
     def run(self, client: Client) -> Program:
         z = client.initial_model
@@ -87,5 +93,5 @@ class DPDOPFO(Algorithm):
     def _gradient(self, client: Client, z: Array) -> Program:
         if self.local_epochs is None:
             return (yield client.gradient(z))
-        trained = yield client.train(z, self.local_step, epochs=self.local_epochs)
+        trained = yield client.train(z, self.local_step, epochs=self.local_epochs, optimizer=self.optimizer)
         return (z - trained) / self.local_step

@@ -1,11 +1,13 @@
 """Stochastic gradient push (Nedić and Olshevsky, 2016; Assran, Loizou, Ballas and Rabbat, 2019)."""
 
+from desim.algorithms.local_steps import LocalSteps
 from desim.algorithms.sharing import SharingAlgorithm
 from desim.client.algorithm import Program
 from desim.client.client import Client
+from desim.client.optimizers import State
 
 
-class GradientPush(SharingAlgorithm):
+class GradientPush(SharingAlgorithm, LocalSteps):
     """Gradient descent with push-sum averaging, whose weight undoes the bias of one-way links.
 
     Each client shares out its weight w and the mass w·x − step · ∇l_i(x). Then x ← Π(mass / w).
@@ -14,10 +16,11 @@ class GradientPush(SharingAlgorithm):
 
     def run(self, client: Client) -> Program:
         x = client.initial_model
+        state: State = {}
         held = self._holding(client, mass=x, weight=1.0)
         for t in client.rounds():
-            g = yield client.gradient(x)
-            held["mass"] = held["weight"] * x - self.step(t) * g
+            move = yield from self._move(client, x, t, state)
+            held["mass"] = held["weight"] * x - move
             held.send()
             held.collect((yield client.gather(missing="skip")))
             x = client.constraint.project(held["mass"] / held["weight"])

@@ -11,7 +11,7 @@ from desim.privacy.release import MECHANISMS
 
 @dataclass(frozen=True)
 class GradientSource:
-    """Without `epsilon`, a minibatch. With it, a full batch or a Poisson sample, with noise for one release a round."""
+    """Without `epsilon`, a minibatch. With it, a full batch or a Poisson sample, with its share of the noise."""
 
     epsilon: float | None
     clip: float
@@ -24,9 +24,14 @@ class GradientSource:
         checks.optional(checks.count, "batch_size", self.batch_size)
         checks.choice("mechanism", self.mechanism, MECHANISMS)
 
-    def __call__(self, client: Client, x: Array) -> Request:
+    def __call__(self, client: Client, x: Array, per_round: int = 1) -> Request:
         if self.epsilon is None:
             return client.gradient(x, batch_size=self.batch_size)
         return client.private_gradient(
-            x, epsilon=self.epsilon, clip=self.clip, batch_size=self.batch_size, mechanism=self.mechanism
+            x,
+            epsilon=self.epsilon,
+            clip=self.clip,
+            batch_size=self.batch_size,
+            mechanism=self.mechanism,
+            per_round=per_round,
         )

@@ -9,10 +9,12 @@ import numpy as np
 
 from desim import checks
 from desim.arrays import Array
+from desim.client import optimizers
 from desim.client.algorithm import Algorithm, Program, Step
 from desim.client.client import Client
 from desim.client.elections import Rule
 from desim.client.message import Message
+from desim.client.optimizers import Optimizer
 from desim.client.requests import CLIPPINGS, Request
 from desim.errors import SettingError
 
@@ -59,8 +61,12 @@ class LocalTraining:
     clipping: str
     private: str | Callable[[Client], bool]
     epsilon: float | None = None
+    optimizer: Optimizer | None = None
+    proximal: float = 0.0
 
     def __post_init__(self) -> None:
+        optimizers.checked("optimizer", self.optimizer)
+        checks.non_negative("proximal", self.proximal)
         checks.positive("local_epochs", self.epochs)
         checks.optional(checks.gaussian_noise, "noise_multiplier", self.noise_multiplier)
         checks.optional(checks.positive, "epsilon", self.epsilon)
@@ -74,7 +80,7 @@ class LocalTraining:
     def __call__(self, client: Client, x: Array, step: float) -> Request:
         uses_privacy = self.private if callable(self.private) else _SCHEDULERS[self.private]
         if (self.noise_multiplier is None and self.epsilon is None) or not uses_privacy(client):
-            return client.train(x, step, epochs=self.epochs)
+            return client.train(x, step, epochs=self.epochs, optimizer=self.optimizer, proximal=self.proximal)
         return client.private_train(
             x,
             step,
@@ -83,6 +89,8 @@ class LocalTraining:
             epsilon=self.epsilon,
             clip=self.clip,
             clipping=self.clipping,
+            optimizer=self.optimizer,
+            proximal=self.proximal,
         )
 
 
@@ -124,14 +132,14 @@ def await_result(client: Client, where: Callable[[Message], bool], silence_s: fl
 
 
 def follow(client: Client, silence_s: float, travel_s: float) -> Program:
-    """The newest model that a leader sent in this round or a later one, which the client then joins; or None."""
+    """The newest result that a leader sent in this round or a later one, which the client then joins; or None."""
 
     def is_result(message: Message) -> bool:
         return "records" not in message and message.round >= client.round
 
     newest, message = None, (yield from await_result(client, is_result, silence_s, travel_s))
     while message:
-        newest = message["x"]
+        newest = message
         client.skip_to(message.round)
         message = yield client.receive(0, where=is_result)
     return newest

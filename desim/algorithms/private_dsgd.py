@@ -3,12 +3,17 @@
 from typing import Unpack
 
 from desim import checks
+from desim.algorithms.epsilon_first import EpsilonFirst
 from desim.algorithms.gradients import GradientSource
-from desim.client.algorithm import Algorithm, Options, Program, Step
+from desim.algorithms.local_steps import LocalOptions, LocalSteps
+from desim.arrays import Array
+from desim.client.algorithm import Program, Step
 from desim.client.client import Client
+from desim.client.optimizers import State
+from desim.client.requests import Request
 
 
-class PrivateDSGD(Algorithm):
+class PrivateDSGD(EpsilonFirst, LocalSteps):
     """Takes a clipped, noised gradient step, then averages models with neighbours.
 
     x ← Π(Σ_j A_ij (x_j − step · g_j)), with the noise calibrated to a total `epsilon`.
@@ -25,16 +30,20 @@ class PrivateDSGD(Algorithm):
         clip: float = 2.0,
         batch_size: int | None = None,
         mechanism: str = "gaussian",
-        **options: Unpack[Options],
+        **options: Unpack[LocalOptions],
     ) -> None:
         super().__init__(step, delta=delta, **options)
         self.gradient = GradientSource(checks.positive("epsilon", epsilon), clip, batch_size, mechanism)
 
     def run(self, client: Client) -> Program:
         x = client.initial_model
+        state: State = {}
         for t in client.rounds():
-            g = yield self.gradient(client, x)
-            client.broadcast(x=x - self.step(t) * g)
+            move = yield from self._move(client, x, t, state)
+            client.broadcast(x=x - move)
             inbox = yield client.gather(missing="skip")
             x = client.constraint.project(inbox.mix("x"))
             client.report(x)
+
+    def _gradient(self, client: Client, x: Array) -> Request:
+        return self.gradient(client, x, self.local_steps)

@@ -6,9 +6,10 @@ from typing import NamedTuple, Unpack
 import numpy as np
 
 from desim import checks
+from desim.algorithms.epsilon_first import EpsilonFirst
 from desim.algorithms.gradients import GradientSource
 from desim.algorithms.unused import warn_of_unused
-from desim.client.algorithm import Algorithm, Options, Program, Schedule, Step
+from desim.client.algorithm import Options, Program, Schedule, Step
 from desim.client.client import Client
 from desim.client.running_sums import RunningSums
 
@@ -29,7 +30,7 @@ _CHANGING = _Rates(lambda t: max(2 / (t + 20), 0.03), _averaging(0.3), _averagin
 _NEURAL = _Rates(lambda t: 0.05 / (1 + t / 20), lambda t: 0.1, _averaging(0.03))
 
 
-class RobustDPDOPFO(Algorithm):
+class RobustDPDOPFO(EpsilonFirst):
     """DPDOPFO in which the next message to get through makes up for those that were lost.
 
     With a total `epsilon`, every message follows from clipped, noised gradients alone. `step` (α), `momentum` (ρ, the

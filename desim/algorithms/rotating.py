@@ -10,6 +10,7 @@ from desim.client.algorithm import Options, Program, Step
 from desim.client.client import Client
 from desim.client.elections import Rule
 from desim.client.message import Message
+from desim.client.optimizers import Optimizer
 
 _HAND_OVER_RETRIES = 2  # At least, since the hand-over may hold the only up-to-date model.
 
@@ -55,10 +56,14 @@ class RotatingDPFedAvg(PeerLed):
         election: str | Rule = "rotating_degree",
         copies: int = 3,
         retries: int = 0,
+        optimizer: Optimizer | None = None,
+        proximal: float = 0.0,
         **options: Unpack[Options],
     ) -> None:
         super().__init__(step, election, copies, retries, delta=delta, **options)
-        self.training = LocalTraining(local_epochs, noise_multiplier, clip, clipping, private, epsilon)
+        self.training = LocalTraining(
+            local_epochs, noise_multiplier, clip, clipping, private, epsilon, optimizer, proximal
+        )
         if noise_multiplier is None and epsilon is None:
             warn_of_unused(
                 RotatingDPFedAvg,

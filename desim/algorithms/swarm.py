@@ -8,9 +8,11 @@ import numpy as np
 from desim import checks
 from desim.algorithms.leaders import PeerLed, collect, follow, relay_time_s, weighted_mean
 from desim.arrays import Array
+from desim.client import optimizers
 from desim.client.algorithm import Options, Program, Step
 from desim.client.client import Client
 from desim.client.elections import Rule
+from desim.client.optimizers import Optimizer
 from desim.errors import SettingError
 
 
@@ -66,13 +68,16 @@ class Swarm(PeerLed):
         election: str | Rule = "round_robin",
         copies: int = 3,
         retries: int = 0,
+        optimizer: Optimizer | None = None,
+        proximal: float = 0.0,
         **options: Unpack[Options],
     ) -> None:
         super().__init__(step, election, copies, retries, **options)
         self.sync_batches = checks.count("sync_batches", sync_batches)
         self.merge = checks.choice("merge", merge, _MERGES)
-        checks.instance("by_records", by_records, int | np.bool_, "True or False")
-        self.by_records = by_records
+        self.by_records = checks.flag("by_records", by_records)
+        self.optimizer = optimizers.checked("optimizer", optimizer)
+        self.proximal = checks.non_negative("proximal", proximal)
         self.min_peers = checks.optional(checks.count, "min_peers", min_peers)
         self.grace_s = checks.optional(checks.non_negative, "grace_s", grace_s)
 
@@ -81,7 +86,10 @@ class Swarm(PeerLed):
             raise SettingError(f"min_peers is {self.min_peers}, but there are only {client.clients} clients")
         x = client.initial_model
         for t in client.rounds():
-            x = client.constraint.project((yield client.train(x, self.step(t), batches=self.sync_batches)))
+            trained = yield client.train(
+                x, self.step(t), batches=self.sync_batches, optimizer=self.optimizer, proximal=self.proximal
+            )
+            x = client.constraint.project(trained)
             was_late = client.latest_round > t
             client.skip_to(client.latest_round)
             leader, hops, _ = client.elect(self._rule)
@@ -94,7 +102,7 @@ class Swarm(PeerLed):
                 if not was_late:
                     self._relay(client, leader, x=x, records=client.records)
                 merged = yield from follow(client, 2 * deadline_s, travel_s)
-                x = x if merged is None else merged
+                x = x if merged is None else merged["x"]
             client.report(x)
 
     def _lead(self, client: Client, x: Array, deadline_s: float) -> Program:

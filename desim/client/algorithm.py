@@ -64,10 +64,14 @@ class Algorithm(ABC):
     delta: float = 1e-5
     adjacency: str = "add_remove"
     description: str | None = None
+    summary_notes: tuple[str, ...] = ()  # Sentences that follow its description.
 
     needs_bounded_set = False  # Refused without one.
     needs_doubly_stochastic = False  # Warned of without such weights.
     needs_recurring_links = False  # Warned of if links are rarely used twice.
+    needs_fixed_graph = False  # Warned of if the graph changes.
+    needs_two_way_links = False  # Warned of if a link has no opposite.
+    needs_reliable_links = False  # Warned of if links lose messages.
     suits_sparse_messages = False  # Else warned of if they carry too little for models to be averaged.
     models_per_message: float = 1  # This and the next two are for the estimate of memory, and this for patience.
     models_per_link: float = 0  # What it keeps for each link ever used. If it needs recurring links, 2 by default.
@@ -105,7 +109,7 @@ class Algorithm(ABC):
             checks.instance("network", network, Network, "a ds.Network")
             self.network = network
         if compression is not None:
-            checks.instance("compression", compression, Compression, "ds.TopK(…), ds.RandomK(…) or ds.Quantise(…)")
+            checks.instance("compression", compression, Compression, "a ds.Compression, such as ds.TopK(0.1)")
             self.compression = compression
         if delta is not None:
             self.delta = checks.fraction("delta", delta, allow_one=False)
@@ -123,10 +127,11 @@ class Algorithm(ABC):
         """
 
     def __repr__(self) -> str:
+        hidden = "description", "relay_copies", "summary_notes"
         shown = {
             name: getattr(value, "__name__", value)
             for name, value in vars(self).items()
-            if value is not None and name not in ("description", "relay_copies") and not name.startswith("_")
+            if value is not None and name not in hidden and not name.startswith("_")
         }
         texts = {name: str(value) for name, value in shown.items()}
         settings = [f"{name}={text if len(text) < 400 else '…'}" for name, text in texts.items()]

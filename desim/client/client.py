@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import pairwise, starmap
 from numbers import Integral
 from typing import Any
 
@@ -11,10 +12,24 @@ import numpy as np
 
 from desim import checks
 from desim.arrays import Array
+from desim.client import optimizers
 from desim.client.elections import Election, Rule
 from desim.client.host import Facts, Host
 from desim.client.message import Message, is_frozen
-from desim.client.requests import CLIPPINGS, Gather, Gradient, Loss, Noise, Online, Receive, Request, Sleep, Train
+from desim.client.optimizers import Optimizer
+from desim.client.requests import (
+    CLIPPINGS,
+    Descent,
+    Gather,
+    Gradient,
+    Loss,
+    Noise,
+    Online,
+    Receive,
+    Request,
+    Sleep,
+    Train,
+)
 from desim.client.turn import Turn
 from desim.constraints.base import Constraint
 from desim.errors import AlgorithmError, Diverged, SettingError
@@ -223,19 +238,35 @@ class Client:
         noise_multiplier: float | None = None,
         batch_size: int | None = None,
         mechanism: str = "gaussian",
+        per_round: int = 1,
     ) -> Request:
         """Gives a gradient that is clipped record by record, noised, and entered in the ledger.
 
-        Give the `noise_multiplier`, or the total `epsilon` that one such gradient a round may spend. It uses all of the
-        client's records or, with `batch_size`, a Poisson sample of that expected size.
+        Give the `noise_multiplier`, or the total `epsilon` that `per_round` such gradients a round may spend. It uses
+        all of the client's records or, with `batch_size`, a Poisson sample of that expected size.
         """
         noise = _checked_noise("a private gradient", clip, noise_multiplier, epsilon, mechanism)
+        noise.per_round = checks.count("per_round", per_round)
         batch_size = checks.optional(checks.count, "batch_size", batch_size)
         return self._turn.offer(Gradient(self._operand(x), batch_size, noise))
 
-    def train(self, x: Array, step: float, *, epochs: float = 1, batches: int | None = None) -> Request:
-        """Gives the model after local gradient descent from `x`, for `epochs` or else for `batches` minibatches."""
-        return self._turn.offer(Train(self._operand(x), checks.non_negative("step", step), *_length(epochs, batches)))
+    def train(
+        self,
+        x: Array,
+        step: float,
+        *,
+        epochs: float = 1,
+        batches: int | None = None,
+        optimizer: Optimizer | None = None,
+        proximal: float = 0.0,
+    ) -> Request:
+        """Gives the model after local descent from `x`, for `epochs` or else for `batches` minibatches.
+
+        The client keeps an `optimizer`'s state from call to call, until it crashes. `proximal` is FedProx's μ: it adds
+        μ/2 · ‖y − x‖² to the loss.
+        """
+        step, descent = checks.non_negative("step", step), self._descent(optimizer, proximal)
+        return self._turn.offer(Train(self._operand(x), step, *_length(epochs, batches), None, descent))
 
     def private_train(
         self,
@@ -247,13 +278,16 @@ class Client:
         clip: float = 1.0,
         clipping: str = "example",
         epochs: float = 1,
+        batches: int | None = None,
+        optimizer: Optimizer | None = None,
+        proximal: float = 0.0,
     ) -> Request:
         """Like `train`, with Gaussian noise. Clipping each "example" (DP-SGD) protects a record; clipping the
         "difference" from `x`, or the "model", protects the client. `epsilon` is the total for one such call a round."""
         noise = _checked_noise("private training", clip, noise_multiplier, epsilon, "gaussian")
         noise.clipping = checks.choice("clipping", clipping, CLIPPINGS)
-        step = checks.non_negative("step", step)
-        return self._turn.offer(Train(self._operand(x), step, *_length(epochs, None), noise))
+        step, descent = checks.non_negative("step", step), self._descent(optimizer, proximal)
+        return self._turn.offer(Train(self._operand(x), step, *_length(epochs, batches), noise, descent))
 
     def training_time_s(self, *, epochs: float = 1, batches: int | None = None) -> float:
         """How long `train` takes the slowest client, but for stragglers and a 1% tail: an allowance for deadlines."""
@@ -266,6 +300,17 @@ class Client:
     def elect(self, rule: Rule, round: int | None = None) -> Election:
         """The leader of this round or another, the same for all clients. `rule` picks one from a Ballot."""
         return self._host.elect(rule, round or self.round)
+
+    def hops(self, nodes: Sequence[int]) -> int:
+        """The length of a relay's way through these nodes, for deadlines. A step with no route counts as one."""
+        for node in nodes:
+            if not 0 <= checks.count("a node's number", node, 0) < self._facts.nodes:
+                raise AlgorithmError(f"there is no node {node}")
+        return sum(starmap(self._host.hops, pairwise(nodes)))
+
+    def members(self) -> tuple[int, ...]:
+        """The clients that were up when a node first asked in this round. All are told the same, as by a scheduler."""
+        return self._host.members()
 
     @property
     def latest_round(self) -> int:
@@ -284,6 +329,13 @@ class Client:
         """Catch up: go straight to a later round. An earlier one changes nothing."""
         if min(round, self.last_round) > self.round:
             self._host.begin_round(min(round, self.last_round))
+
+    def _descent(self, optimizer: Optimizer | None, proximal: float) -> Descent | None:
+        """Equal optimisers share their state, so one that is made anew in each round keeps it too."""
+        optimizer, proximal = optimizers.checked("optimizer", optimizer), checks.non_negative("proximal", proximal)
+        if optimizer == optimizers.PLAIN and not proximal:
+            return None
+        return Descent(optimizer, self._turn.optimizer_states.setdefault(optimizer, {}), proximal)
 
     def _checked_model(self, x: Array) -> Array:
         if type(x) is not np.ndarray:

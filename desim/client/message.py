@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from desim.arrays import Array
+from desim.compression import Patch
 from desim.errors import AlgorithmError
 
 EXCHANGES_PER_ROUND = 2**20
@@ -46,7 +47,7 @@ def freeze(values: dict[str, Any]) -> int:
     """Replace each array by a read-only copy, which all receivers share. Returns the bytes on the wire."""
     size_bytes = 0
     for name, value in values.items():
-        if isinstance(value, _ARRAYS):
+        if isinstance(value, _ARRAYS) and type(value) is not Patch:
             value = values[name] = np.array(value)
             if value.dtype.hasobject:
                 raise _unsendable(name, value.flat[0])
@@ -56,6 +57,9 @@ def freeze(values: dict[str, Any]) -> int:
             size_bytes += _NUMBER_BYTES
         elif isinstance(value, str | bytes):
             size_bytes += len(value.encode() if isinstance(value, str) else value)
+        elif isinstance(value, Patch):
+            values[name] = value._replace(values=np.array(value.values))
+            size_bytes += value.size_bytes
         else:
             raise _unsendable(name, value)
     return size_bytes

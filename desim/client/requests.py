@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from desim.arrays import Array
 from desim.client.message import Message
+from desim.client.optimizers import Optimizer, State
 
 CLIPPINGS = ("example", "difference", "model")
 
@@ -49,13 +50,14 @@ class Sleep(Request):
 
 @dataclass(slots=True)
 class Noise:
-    """A clip, and either the noise in clips or the total `epsilon` of one such request a round."""
+    """A clip, and either the noise in clips or the total `epsilon` of `per_round` such requests a round."""
 
     clip: float
     multiplier: float | None
     epsilon: float | None = None
     mechanism: str = "gaussian"
     clipping: str = "example"
+    per_round: int = 1
 
 
 @dataclass(slots=True)
@@ -71,6 +73,15 @@ class Loss(Request):
 
 
 @dataclass(slots=True)
+class Descent:
+    """An optimiser with the client's state for it, and the pull towards the start that is added to each gradient."""
+
+    optimizer: Optimizer
+    state: State
+    proximal: float
+
+
+@dataclass(slots=True)
 class Train(Request):
     """Descent from `x` for `batches` minibatches or, without those, for `epochs`."""
 
@@ -79,3 +90,4 @@ class Train(Request):
     epochs: float
     batches: int | None
     noise: Noise | None = None
+    descent: Descent | None = None  # Without one, plain gradient descent.

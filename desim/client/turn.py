@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from desim.client.message import EXCHANGES_PER_ROUND, Message, freeze
+from desim.client.optimizers import Optimizer, State
 from desim.client.requests import Request
 from desim.errors import AlgorithmError
 
@@ -27,17 +28,22 @@ class Turn:
 
     __slots__ = (  # noqa: RUF023
         "_node", "_max_actions", "_has_request", "counts_rounds", "out_of_rounds", "_round", "last_sent", "actions",
-        "broadcasts", "_gathers", "_answers", "_usual_gathers", "_held",
+        "broadcasts", "_gathers", "_answers", "_usual_gathers", "_held", "optimizer_states",
     )  # fmt: skip
 
     def __init__(self, node: int, clients: int) -> None:
         self._node, self._max_actions = node, MAX_ACTIONS_PER_ROUND + _ACTIONS_PER_CLIENT * clients
         self._has_request = False
-        self.counts_rounds = False  # Whether the algorithm iterates over rounds, rather than ending each by a report.
         self.out_of_rounds = False  # Whether a report has ended the last round.
         self._usual_gathers = 0  # The most in any round that it began by sending.
         self._held: Callable[[], None] | None = None  # Sends a broadcast whose exchange is not known yet.
+        self.restart()
         self.begin(1)
+
+    def restart(self) -> None:
+        """Forget what a crash loses."""
+        self.counts_rounds = False  # Whether the algorithm iterates over rounds, rather than ending each by a report.
+        self.optimizer_states: dict[Optimizer, State] = {}
 
     def begin(self, round: int) -> None:
         self._release()

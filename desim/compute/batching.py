@@ -57,11 +57,16 @@ class Batcher:
     def _train(self, jobs: list[Job], models: Array) -> Array:
         """Jobs come longest first, so those with steps to go are always at the front."""
         step_sizes, busy = np.array([[job.step] for job in jobs], dtype=models.dtype), len(jobs)
+        plain = not any(job.descent for job in jobs)
         for done in range(jobs[0].steps):
             while jobs[busy - 1].steps <= done:
                 busy -= 1
             moves = self._gradients(jobs[:busy], models[:busy])
-            moves *= step_sizes[:busy]
+            if plain:
+                moves *= step_sizes[:busy]
+            else:
+                for job, model, move in zip(jobs[:busy], models, moves, strict=False):
+                    move[:] = _move(job, model, move)
             models[:busy] -= moves
         return models
 
@@ -74,6 +79,15 @@ class Batcher:
             term = (job.x - base).astype(trained.dtype)
         term *= clip_factors(np.linalg.norm(term.astype(float), release.norm), job.final_clip)
         return (base + term + _noise(job, release, len(term))).astype(trained.dtype)
+
+
+def _move(job: Job, model: Array, gradient: Array) -> Array:
+    assert job.step is not None
+    if job.descent is None:
+        return job.step * gradient
+    if job.descent.proximal:
+        gradient = gradient + job.descent.proximal * (model - job.x)
+    return job.descent.optimizer.move(model, gradient, job.step, job.descent.state)
 
 
 def _noise(job: Job, release: Release, size: int) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from desim.arrays import Array
-from desim.client.requests import Gradient, Noise, Train
+from desim.client.requests import Descent, Gradient, Noise, Train
 from desim.compute.sampling import Sampler
 from desim.privacy import accounting
 from desim.privacy.distributions import check_supported
@@ -26,6 +26,7 @@ class Job:
     batch_size: float  # Under `each_gradient`, the expected size, which is public.
     step: float | None = None
     steps: int = 1
+    descent: Descent | None = None
     each_gradient: Release | None = None
     final: Release | None = None
     final_clip: float = 0.0
@@ -59,7 +60,7 @@ class Jobs:
             if noise is not None:
                 job.final, job.final_clip, job.budget = self._client_release(noise), noise.clip, noise.epsilon
                 job.final_on_difference = noise.clipping == "difference"
-        job.step, job.steps = request.step, steps
+        job.step, job.steps, job.descent = request.step, steps, request.descent
         return job
 
     def most_steps(self, epochs: float, batches: int | None) -> int:
@@ -93,5 +94,5 @@ class Jobs:
         check_supported(release, self._adjacency)
         if noise.epsilon is None:
             return release
-        budget, count = (noise.epsilon, self._delta, self._adjacency), a_round * self._rounds
+        budget, count = (noise.epsilon, self._delta, self._adjacency), a_round * noise.per_round * self._rounds
         return release._replace(noise_multiplier=accounting.calibrate(*budget, noise.mechanism, rate, count))

@@ -1,22 +1,24 @@
 """Ways to divide a data set among clients."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from desim import checks
 from desim.arrays import Array
 from desim.data.dataset import Dataset
-from desim.errors import SettingError
+from desim.errors import SettingError, warn
 from desim.seeds import stream
+from desim.settings_text import Described
 
 _REGRESSION_STRATA = 10
 
 
-class Split(ABC):
-    """Gives every training record to exactly one client, and every client at least one."""
+class Split(Described, ABC):
+    """Subclass this and write `assign`. No record may go to two clients, and every client needs at least one."""
 
     def divide(self, data: Dataset, sites: Sequence[str], seed: int) -> list[Array]:
         """The sorted rows of each client."""
@@ -24,17 +26,50 @@ class Split(ABC):
             raise SettingError(
                 f"there are more clients ({len(sites)}) than training records ({len(data.targets)}) in {data.name}"
             )
-        return [np.sort(rows) for rows in self._assign(data, sites, stream(seed, "split"))]
+        return _checked(self.assign(data, sites, stream(seed, "split")), len(sites), len(data.targets))
 
     @abstractmethod
-    def _assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]: ...
+    def assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
+        """For each of the `sites`, the positions of its records in `data.features` and `data.targets`."""
+
+
+def _checked(given: Any, clients: int, records: int) -> list[Array]:
+    checks.instance("a split's result", given, Iterable, "a list of positions for each client")
+    shares = [np.asarray(rows if isinstance(rows, np.ndarray) or np.isscalar(rows) else list(rows)) for rows in given]
+    if len(shares) != clients:
+        raise SettingError(f"the split has {len(shares)} lists of records, but the network has {clients} clients")
+    for client, rows in enumerate(shares):
+        if not rows.size:
+            raise SettingError(f"the split gives client {client} no record")
+        if rows.ndim != 1 or rows.dtype.kind not in "iu":
+            raise SettingError(f"the split must give client {client} a list of whole positions, not {rows!r:.60}")
+        if rows.min() < 0 or rows.max() >= records:
+            raise SettingError(
+                f"the split gives client {client} the position {rows.min() if rows.min() < 0 else rows.max()}, but the "
+                f"training records go from 0 to {records - 1}. Records for testing have been set aside before"
+            )
+    shares = [np.sort(rows).astype(np.int64) for rows in shares]
+    holders = np.bincount(np.concatenate(shares), minlength=records)
+    if holders.max() > 1:
+        raise SettingError(f"the split gives out record {holders.argmax()} {holders.max()} times")
+    if unused := int((holders == 0).sum()):
+        warn(f"the split gives {unused:,} of the {records:,} training records to no client, so they are left out")
+    return shares
+
+
+class _Listed(Split):
+    def __init__(self, rows: Sequence[Any]) -> None:
+        self._rows = rows
+
+    def assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
+        return list(self._rows)
 
 
 @dataclass(frozen=True)
 class IID(Split):
     """Equal shares, drawn at random."""
 
-    def _assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
+    def assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
         return np.array_split(rng.permutation(len(data.targets)), len(sites))
 
 
@@ -50,7 +85,7 @@ class Dirichlet(Split):
     def __post_init__(self) -> None:
         checks.positive("Dirichlet's alpha", self.alpha)
 
-    def _assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
+    def assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
         strata = data.sort_keys
         if data.classes is None or data.targets.ndim > 1:
             strata = np.argsort(np.argsort(strata, kind="stable")) * _REGRESSION_STRATA // len(strata)
@@ -77,7 +112,7 @@ class Shards(Split):
     def __post_init__(self) -> None:
         checks.count("Shards' per_client", self.per_client)
 
-    def _assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
+    def assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
         count = len(sites) * self.per_client
         if count > len(data.targets):
             raise SettingError(f"{count} shards are more than the {len(data.targets)} training records of {data.name}")
@@ -90,7 +125,7 @@ class Shards(Split):
 class ByOwner(Split):
     """Each record goes to its owner: to the site of that name or, where clients have no names, in sorted order."""
 
-    def _assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
+    def assign(self, data: Dataset, sites: Sequence[str], rng: np.random.Generator) -> list[Array]:
         if data.owners is None:
             raise SettingError(f"{data.name} has no owners: name the column with owner=, or choose another split")
         found, owner = np.unique(data.owners, return_inverse=True)
@@ -109,3 +144,12 @@ class ByOwner(Split):
 
 def default_split(data: Dataset) -> Split:
     return IID() if data.owners is None else ByOwner()
+
+
+GivenSplit = Split | list[Any] | tuple[Any, ...] | Array | None  # A list holds the positions of each client's records.
+
+
+def as_split(given: GivenSplit, data: Dataset) -> Split:
+    example = "a split such as ds.Dirichlet(0.5), or a list of positions for each client"
+    checks.instance("split", given, Split | list | tuple | np.ndarray | None, example)
+    return default_split(data) if given is None else given if isinstance(given, Split) else _Listed(list(given))

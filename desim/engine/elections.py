@@ -1,5 +1,6 @@
 """Who leads each round. The simulator grants that all clients agree on it, and that a leader is up when chosen."""
 
+from functools import lru_cache
 from numbers import Integral
 
 from desim.client.elections import Ballot, Election, Rule
@@ -12,6 +13,8 @@ from desim.seeds import stream
 from desim.setup import Setup
 from desim.trace.events import EventLog
 
+_ROUNDS_KEPT = 16
+
 
 class Elections:
     """The first client to ask decides a round's election."""
@@ -23,12 +26,16 @@ class Elections:
         self._graphs, self._seed, self._clients = setup.graphs, setup.seed, setup.network.clients
         self._decided: dict[int, Election] = {}
         self._last_led = [0] * self._clients
+        self.members = lru_cache(maxsize=_ROUNDS_KEPT)(self._running)  # By round, as of the first time it was asked.
+
+    def _running(self, round: int) -> tuple[int, ...]:
+        return tuple(filter(self._liveness.is_running, range(self._clients)))
 
     def result(self, asker: int, rule: Rule, round: int) -> Election:
         if round not in self._decided:
             now, rounds, routes = self._clock.now, self._rounds, self._routes
             graph = rounds.graph[asker] if round == rounds.of[asker] else self._graphs.at(round, now)
-            candidates = list(filter(self._liveness.is_running, range(self._clients))) or [0]
+            candidates = list(self._running(round)) or [0]
             rng = stream(self._seed, "election", round)
             leader = rule(Ballot(round, candidates, graph.out_degrees.tolist(), tuple(self._last_led), rng))
             if not isinstance(leader, Integral) or not 0 <= leader < self._clients:

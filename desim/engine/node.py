@@ -89,5 +89,12 @@ class Node:
     def elect(self, rule: Rule, round: int) -> Election:
         return self._elections.result(self.id, rule, round)
 
+    def hops(self, origin: int, target: int) -> int:
+        route = self._path.routes.find(self._rounds.graph[self.id], origin, target)
+        return 1 if route is None else len(route) - 1
+
+    def members(self) -> tuple[int, ...]:
+        return self._elections.members(self.round)
+
     def training_time_s(self, epochs: float, batches: int | None) -> float:
         return self._computer.training_time_s(epochs, batches)

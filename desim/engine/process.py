@@ -47,7 +47,7 @@ class Process:
         if self._living is not None and not self._living[1].gi_running:
             self._living[1].close()  # SimPy then finds it exhausted, and ends the process.
         self._living = self.program = None
-        self._node.turn.counts_rounds = False
+        self._node.turn.restart()
 
     def _live(self, life: Life) -> Program:
         clock, _, rounds, watchdog, players, on_finish, on_error = self._driver

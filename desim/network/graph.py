@@ -28,6 +28,8 @@ class RoundGraph:
     Without weights, two-way graphs get Metropolis weights, and others equal ones over a client and its senders.
     """
 
+    edge_weights: sparse.csr_array | None = None  # Those of the user's graph, by dst and src, if it had any.
+
     def __init__(self, clients: int, src: Array, dst: Array, weight: Array | None = None) -> None:
         src, dst = np.asarray(src, dtype=np.int64), np.asarray(dst, dtype=np.int64)
         order = np.argsort(src * clients + dst)
@@ -36,9 +38,11 @@ class RoundGraph:
         self._inward = np.argsort(self.dst * clients + self.src)
         self.out_degrees = np.bincount(src, minlength=clients)
         in_degrees = np.bincount(dst, minlength=clients)
+        inward = self._inward
+        self.two_way = np.array_equal(self.dst[inward], self.src) and np.array_equal(self.src[inward], self.dst)
         if weight is not None:
             self.weight = weight[order]
-        elif np.array_equal(self.dst[self._inward], self.src) and np.array_equal(self.src[self._inward], self.dst):
+        elif self.two_way:
             self.weight = 1 / (1 + np.maximum(in_degrees[self.src], in_degrees[self.dst]))
         else:
             self.weight = 1 / (1 + in_degrees[self.dst])
@@ -60,6 +64,10 @@ class RoundGraph:
         return Neighbourhood(
             self._senders[first:end].tolist(), weights, self.dst[outward].tolist(), self._shares[outward]
         )
+
+    def has_link(self, src: int, dst: int) -> bool:
+        receivers = self.dst[self._out_starts[src] : self._out_starts[src + 1]]
+        return bool((place := receivers.searchsorted(dst)) < len(receivers) and receivers[place] == dst)
 
     def matrix(self) -> sparse.csr_array:
         """A, where A[i, j] is the weight that i gives to j. Rows add up to 1."""

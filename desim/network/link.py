@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from desim import checks
-from desim.distributions import Distribution, Quantity
+from desim.distributions import Quantity, as_quantity
 from desim.errors import SettingError
 
 
@@ -45,8 +45,7 @@ class Link:
     packet_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.latency_s, Distribution):
-            object.__setattr__(self, "latency_s", checks.non_negative("latency_s", self.latency_s))
+        object.__setattr__(self, "latency_s", as_quantity("latency_s", self.latency_s))
         if not isinstance(self.loss, GilbertElliott):
             checks.probability("loss", self.loss)
         checks.positive("bandwidth_bps", self.bandwidth_bps, allow_inf=True)

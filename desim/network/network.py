@@ -10,7 +10,9 @@ from scipy import sparse
 from desim import checks
 from desim.errors import SettingError
 from desim.network.faults import Fault, Site
+from desim.network.graph import RoundGraph
 from desim.network.link import Link, LinkSchedule
+from desim.network.mixing import with_mixing
 from desim.network.tcp import TCP, Pipe
 from desim.network.topology import as_topology, site_names
 
@@ -27,6 +29,9 @@ class Network:
     (src, dst) to the settings of that direction, and all others use `link`. `uplink_bps` and `downlink_bps` are
     shared by all of a node's messages, of which each line holds at most `queue_messages`. A site is a client's number
     or name, or "server". `sites` names the clients. With `transport=ds.TCP()`, messages travel as TCP flows.
+
+    `mixing` sets the weights that clients give each other: "metropolis", "uniform", "lazy", "edges" (the graph's own),
+    a matrix, or a function of the `round`, the `graph` or both that gives a matrix.
     """
 
     def __init__(
@@ -41,8 +46,9 @@ class Network:
         faults: Sequence[Fault] = (),
         sites: Sequence[str] | None = None,
         transport: TCP | None = None,
+        mixing: Any = None,
     ) -> None:
-        self.topology = as_topology(topology)
+        self.topology = with_mixing(as_topology(topology), mixing)
         self.clients = self.topology.clients
         self.sites = self.topology.sites if sites is None else site_names(checks.listed("sites", sites, '["a", "b"]'))
         if len(self.sites) != self.clients:
@@ -80,11 +86,11 @@ class Network:
 
     def weights(self, round: int = 1, seed: int = 0) -> sparse.csr_array:
         """The mixing matrix A of a round: A[i, j] is the weight that client i gives to client j."""
-        return self.topology.graph(checks.count("round", round), seed).matrix()
+        return self._graph(round, seed).matrix()
 
     def spectral_gap(self, round: int = 1, seed: int = 0) -> float:
         """1 − σ₂(A)² for that matrix: 1 mixes at once, and 0 never does."""
-        return self.topology.graph(checks.count("round", round), seed).spectral_gap
+        return self._graph(round, seed).spectral_gap
 
     def pipe(self, src: int, dst: int, time_s: float = 0.0) -> Pipe:
         """The way between two nodes under TCP. Answers return as fast as data goes, if no way back was described."""
@@ -93,6 +99,9 @@ class Network:
         if back.latency_s == 0 and (dst, src) not in self.links:
             back = link
         return self.transport.pipe(link, back, min(self.uplink_bps[src], self.downlink_bps[dst]))
+
+    def _graph(self, round: int, seed: int) -> RoundGraph:
+        return self.topology.weighted(self.topology.graph(checks.count("round", round), seed), round)
 
     def _ends(self, pair: tuple[Site, Site]) -> tuple[int, int]:
         if not isinstance(pair, tuple) or len(pair) != 2:
@@ -117,6 +126,6 @@ class Network:
             "queue_messages": self.queue_messages,
             "faults": list(self.faults),
         }
-        extras["transport"] = self.transport
+        extras |= {"transport": self.transport, "mixing": self.topology.mixing}
         parts += [f"{name}={value}" for name, value in extras.items() if value]
         return f"Network({', '.join(parts)})"

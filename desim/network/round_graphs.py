@@ -38,8 +38,10 @@ class Graphs:
 
     def _draw(self, number: int) -> RoundGraph:
         if isinstance(self.topology, TimedTopology) and self.slot_s:
-            return RoundGraph(self.topology.clients, *self.topology.links_at((number - 1) * self.slot_s, self._seed))
-        return self.topology.graph(number, self._seed)
+            graph = RoundGraph(self.topology.clients, *self.topology.links_at((number - 1) * self.slot_s, self._seed))
+        else:
+            graph = self.topology.graph(number, self._seed)
+        return self.topology.weighted(graph, number)
 
     def numbered(self, number: int) -> RoundGraph:
         period = self.topology.period

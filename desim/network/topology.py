@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import networkx as nx
 import numpy as np
+from scipy import sparse
 
 from desim import checks
 from desim.arrays import Array
@@ -30,6 +31,8 @@ class Topology(ABC):
 
     clients: int
     period: int | None = None  # After how many rounds the graphs repeat, if they do.
+    mixing: Callable[[RoundGraph, int], RoundGraph] | None = None  # Gives a round's graph the user's weights.
+    has_edge_weights = False
 
     @cached_property
     def sites(self) -> tuple[str, ...]:
@@ -37,6 +40,9 @@ class Topology(ABC):
 
     @abstractmethod
     def graph(self, round: int, seed: int) -> RoundGraph: ...
+
+    def weighted(self, graph: RoundGraph, round: int) -> RoundGraph:
+        return graph if self.mixing is None else self.mixing(graph, round)
 
 
 class TimedTopology(Topology):
@@ -61,6 +67,7 @@ class Cycle(Topology):
     def __init__(self, name: str, graphs: Sequence[RoundGraph], sites: tuple[str, ...] | None = None) -> None:
         self._name, self._graphs = name, graphs
         self.clients, self.period = graphs[0].clients, len(graphs)
+        self.has_edge_weights = any(graph.edge_weights is not None for graph in graphs)
         if sites is not None:
             self.sites = sites
 
@@ -74,7 +81,8 @@ class Cycle(Topology):
 class _ByFunction(Topology):
     def __init__(self, function: Callable[[int], nx.Graph]) -> None:
         self._function = function
-        self._numbers = _number_nodes([function(1)])
+        self._numbers = _number_nodes([first := function(1)])
+        self.has_edge_weights = _convert(first, self._numbers).edge_weights is not None
         self.clients, self.sites = len(self._numbers), site_names(list(self._numbers))
 
     def graph(self, round: int, seed: int) -> RoundGraph:
@@ -129,7 +137,13 @@ def _number_nodes(graphs: Sequence[nx.Graph]) -> dict[Hashable, int]:
 def _convert(graph: nx.Graph, numbers: dict[Hashable, int]) -> RoundGraph:
     pairs = [(numbers[src], numbers[dst]) for src, dst in graph.edges()]
     src, dst = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
-    return simple_graph(len(numbers), src, dst, two_way=not graph.is_directed())
+    converted = simple_graph(len(numbers), src, dst, two_way=not graph.is_directed())
+    weights = [weight for *_, weight in graph.edges(data="weight")]
+    if any(weight is not None for weight in weights):
+        values = [weight if isinstance(weight, Real) else np.nan for weight in weights]
+        given = sparse.csr_array((np.array(values, dtype=float), (dst, src)), shape=(len(numbers),) * 2)
+        converted.edge_weights = given if graph.is_directed() else given + given.T
+    return converted
 
 
 def simple_graph(clients: int, src: Array, dst: Array, *, two_way: bool) -> RoundGraph:

@@ -110,14 +110,6 @@ class Objective(ABC):
         return {}
 
 
-class Problem(ABC):
-    """What a scenario names. Its repr is saved with the run, so it states every setting and holds no address."""
-
-    @abstractmethod
-    def build(self, sites: Sequence[str], seed: int) -> Objective:
-        """Divide the problem among the clients with these names."""
-
-
 def checked_constraint(constraint: Constraint | None) -> Constraint:
     checks.instance("constraint", constraint, Constraint | None, "a feasible set, such as ds.L2Ball(10)")
     return Unconstrained() if constraint is None else constraint

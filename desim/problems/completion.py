@@ -13,8 +13,9 @@ from desim.constraints.base import Constraint
 from desim.constraints.matrix import NuclearBall
 from desim.constraints.settings import finite_array, shown
 from desim.errors import SettingError
-from desim.problems.base import Batch, Comparators, Objective, Problem
+from desim.problems.base import Batch, Comparators, Objective
 from desim.problems.comparator import ACCEPTED_GAP, minimise
+from desim.problems.problem import Problem
 from desim.problems.variation import estimated_variation
 from desim.seeds import stream
 

@@ -13,7 +13,8 @@ from desim.arrays import Array
 from desim.constraints.base import Constraint
 from desim.constraints.settings import finite_array, shown
 from desim.errors import SettingError
-from desim.problems.base import Batch, Comparators, Objective, Problem, checked_constraint, clipped_rows
+from desim.problems.base import Batch, Comparators, Objective, checked_constraint, clipped_rows
+from desim.problems.problem import Problem
 from desim.problems.variation import shift_rounds
 from desim.seeds import stream
 

@@ -13,11 +13,12 @@ from desim import checks
 from desim.arrays import Array
 from desim.constraints.base import Constraint
 from desim.data.dataset import Dataset
-from desim.data.splits import Split
+from desim.data.splits import GivenSplit
 from desim.errors import SettingError
-from desim.problems.base import Batch, Comparators, Objective, Problem, checked_constraint, clip_factors
+from desim.problems.base import Batch, Comparators, Objective, checked_constraint, clip_factors
 from desim.problems.comparator import ACCEPTED_GAP, minimise
 from desim.problems.partition import Partition, check_data
+from desim.problems.problem import Problem
 
 _CACHE_NUMBERS = 2**17  # Work is cut into pieces of about this many numbers, which stay in the processor's cache.
 _MINIBATCH_NUMBERS = 2**19  # Minibatches go in larger pieces, since threads take turns between NumPy's calls.
@@ -28,7 +29,7 @@ _COMPARATOR_FLOPS = 4e11
 @dataclass(frozen=True)
 class _Linear(Problem):
     data: Dataset
-    split: Split | None = None
+    split: GivenSplit = None
     constraint: Constraint | None = None
     _: KW_ONLY
     batch_size: int | None = 32

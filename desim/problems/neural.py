@@ -11,12 +11,13 @@ from desim import checks
 from desim.arrays import Array
 from desim.constraints.base import Constraint
 from desim.data.dataset import Dataset
-from desim.data.splits import Split
+from desim.data.splits import GivenSplit
 from desim.errors import SettingError
 from desim.problems.architectures import Architecture
 from desim.problems.backend import Backend, Records
-from desim.problems.base import Batch, Job, Objective, Problem, checked_constraint
+from desim.problems.base import Batch, Job, Objective, checked_constraint
 from desim.problems.partition import Partition, check_data
+from desim.problems.problem import Problem
 from desim.seeds import stream
 from desim.threads import dealt, spread
 
@@ -41,7 +42,7 @@ class Neural(Problem):
 
     model: Architecture | Callable[..., Any]
     data: Dataset
-    split: Split | None = None
+    split: GivenSplit = None
     constraint: Constraint | None = None
     _: KW_ONLY
     loss: Callable[..., Any] | None = None

@@ -8,13 +8,13 @@ import numpy as np
 from desim import checks
 from desim.arrays import Array
 from desim.data.dataset import PADDING, Dataset
-from desim.data.splits import Split, default_split
+from desim.data.splits import GivenSplit, as_split
 from desim.errors import SettingError
 from desim.seeds import stream
 
 
 def check_data(
-    data: Dataset, split: Split | None, batch_size: int | None, held_out: float, *, sequences: bool = False
+    data: Dataset, split: GivenSplit, batch_size: int | None, held_out: float, *, sequences: bool = False
 ) -> None:
     checks.instance("data", data, Dataset, "a data set, such as ds.digits() or ds.dataset(features, targets)")
     if not sequences and np.ndim(data.targets) > 1:
@@ -22,7 +22,7 @@ def check_data(
             f"{data.name} has several targets a record, which only ds.Neural takes. "
             "For one-hot targets, pass targets.argmax(axis=1)"
         )
-    checks.instance("split", split, Split | None, "a split, such as ds.Dirichlet(0.5)")
+    as_split(split, data)
     if batch_size is not None:
         checks.count("batch_size", batch_size)
     if held_out != 0:
@@ -32,11 +32,9 @@ def check_data(
 class Partition:
     """Who trains on which rows, who holds which out, and what each row weighs in the global loss."""
 
-    def __init__(
-        self, data: Dataset, split: Split | None, sites: Sequence[str], seed: int, held_out: float = 0
-    ) -> None:
+    def __init__(self, data: Dataset, split: GivenSplit, sites: Sequence[str], seed: int, held_out: float = 0) -> None:
         self.data = data
-        self.rows = (split or default_split(data)).divide(data, sites, seed)
+        self.rows = as_split(split, data).divide(data, sites, seed)
         self.held_out = [rows[:0] for rows in self.rows]
         if held_out:
             rng = stream(seed, "held out")

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from desim.arrays import Array
 from desim.constraints.base import Constraint
 from desim.errors import SettingError
-from desim.problems.base import Batch, Comparators, Objective, Problem, checked_constraint, clipped_rows
+from desim.problems.base import Batch, Comparators, Objective, checked_constraint, clipped_rows
+from desim.problems.problem import Problem
 
 
 class Quadratic(Problem):

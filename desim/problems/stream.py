@@ -10,9 +10,10 @@ import numpy as np
 
 from desim import checks
 from desim.arrays import Array
-from desim.problems.base import Batch, Comparators, Objective, Problem
+from desim.problems.base import Batch, Comparators, Objective
 from desim.problems.comparator import ACCEPTED_GAP, minimise
 from desim.problems.linear import LeastSquares, LinearObjective, Logistic
+from desim.problems.problem import Problem
 from desim.problems.variation import estimated_variation, shift_rounds
 from desim.seeds import stream
 

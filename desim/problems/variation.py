@@ -13,7 +13,8 @@ import numpy as np
 from desim import checks
 from desim.arrays import Array
 from desim.errors import SettingError
-from desim.problems.base import Objective, Problem
+from desim.problems.base import Objective
+from desim.problems.problem import Problem
 
 LocalValues = Callable[[Array, int], tuple[Array, Array]]  # (model, round) -> each client's loss and gradient.
 

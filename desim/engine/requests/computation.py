@@ -10,7 +10,7 @@ from desim.client.requests import Gradient, Train
 from desim.compute.batching import Batcher
 from desim.compute.jobs import Job, Jobs
 from desim.compute.sampling import Sampler
-from desim.distributions import draws
+from desim.distributions import draws, slowest
 from desim.engine.clock import COMPUTATION, Clock
 from desim.engine.life import Life
 from desim.engine.liveness import Liveness
@@ -40,7 +40,7 @@ class Computer:
         self._clock, self._log, self._liveness, self._rounds, self._ledger = clock, log, liveness, rounds, ledger
         self._jobs, self._samplers, self._batcher = jobs, samplers, Batcher(setup.objective)
         self._next_minibatch_s = [draws(each, setup.seed, "compute", id) for id, each in enumerate(setup.compute_s)]
-        self._slow_minibatch_s = float(max(compute_s.quantile(0.99) for compute_s in set(setup.compute_s)))
+        self._slow_minibatch_s = slowest(setup.compute_s)
         self._slowdowns: dict[int, list[float]] = {}
         self._outstanding: list[Job] = []
         self.gradients = 0  # Those that have ended, in minibatches.

@@ -13,6 +13,7 @@ from desim.engine.links import Links
 from desim.engine.liveness import Liveness
 from desim.network.graph import RoundGraph
 
+_ROUTES_KEPT = 2048  # An all-reduce uses one for each client, over and over.
 _SMALL_GRAPH_LINKS = 256  # Searching all of such a graph again is as quick as a detour.
 _DETOUR_NODES = 64  # A detour that has looked at this many nodes beyond its length gives way to a whole search.
 
@@ -57,12 +58,18 @@ class Routes:
     def __init__(self, clock: Clock, liveness: Liveness, links: Links) -> None:
         self._clock, self._liveness, self._links = clock, liveness, links
         self._cached_tree = lru_cache(maxsize=64)(self._search)
+        self._cached_route = lru_cache(maxsize=_ROUTES_KEPT)(self._route)
         self._searched: tuple[object, ...] = ()
 
     def find(self, graph: RoundGraph, origin: int, target: int, *, fan_out: bool = False) -> list[int] | None:
+        return self._cached_route(graph, origin, target, fan_out, self._changes)
+
+    def _route(self, graph: RoundGraph, origin: int, target: int, fan_out: bool, changes: int) -> list[int] | None:
+        if graph.has_link(origin, target) and not (changes and self._is_broken(origin, target)):
+            return [origin, target]
         root, far = (origin, target) if fan_out else (target, origin)
-        key, path = (graph, root, fan_out, self._changes), None
-        if self._changes and len(graph.src) > _SMALL_GRAPH_LINKS and key != self._searched:
+        key, path = (graph, root, fan_out, changes), None
+        if changes and len(graph.src) > _SMALL_GRAPH_LINKS and key != self._searched:
             path = self._detour(graph, self._cached_tree(graph, root, fan_out, 0), far, fan_out)
         if path is None:
             self._searched, path = key, self._cached_tree(*key).path(far)
@@ -81,6 +88,10 @@ class Routes:
     def _changes(self) -> int:
         return self._liveness.changes + self._links.changes
 
+    def _is_broken(self, src: int, dst: int) -> bool:
+        down = self._liveness.down
+        return bool(down[src] or down[dst]) or self._links.failed(src, dst, self._clock.now)
+
     def _search(self, graph: RoundGraph, root: int, outward: bool, changes: int) -> _Tree:
         src, dst = graph.src, graph.dst
         if changes:
@@ -95,9 +106,7 @@ class Routes:
         """A shortest working path from `far` to the root, or None if none is near. A*, led by the fault-free hops."""
 
         def works(node: int, nearer: int) -> bool:
-            link = (nearer, node) if outward else (node, nearer)
-            down = self._liveness.down
-            return not (down[node] or down[nearer] or self._links.failed(*link, self._clock.now))
+            return not (self._is_broken(nearer, node) if outward else self._is_broken(node, nearer))
 
         path = ideal.path(far)
         if path is None or all(itertools.starmap(works, itertools.pairwise(path))):

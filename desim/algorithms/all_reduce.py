@@ -1,0 +1,83 @@
+"""A ring all-reduce (Patarasuk and Yuan, 2009), message by message."""
+
+from typing import Unpack
+
+import numpy as np
+
+from desim import checks
+from desim.algorithms.leaders import relay_time_s
+from desim.arrays import Array
+from desim.client import optimizers
+from desim.client.algorithm import Algorithm, Options, Program, Step
+from desim.client.client import Client
+from desim.client.message import Message
+from desim.client.optimizers import Optimizer
+
+
+class AllReducing(Algorithm):
+    """Trains locally, and then averages the models exactly. The ring joins the clients that are up, by number.
+
+    The model is cut into a piece for each. A piece goes round once to be summed and once more to be handed out, so a
+    client sends 2(n − 1) pieces. A lost piece goes no further: those that its mean does not reach keep their own.
+    """
+
+    def __init__(
+        self,
+        step: Step,
+        local_steps: int,
+        optimizer: Optimizer | None,
+        copies: int,
+        retries: int,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(step, **options)
+        self.local_steps, self.optimizer = (
+            checks.count("local_steps", local_steps),
+            optimizers.checked("optimizer", optimizer),
+        )
+        self.copies, self.retries = checks.count("copies", copies), checks.count("retries", retries, 0)
+        self.needs_reliable_links = copies == 1 and not retries
+
+    def _trained_mean(self, client: Client, x: Array) -> Program:
+        client.skip_to(client.latest_round)
+        if client.latest_round < client.round:  # It has restarted ahead of the others, and waits for them.
+            yield client.receive(0, where=lambda message: False, until_next_round=True)
+        ring = client.members()
+        laps_s = relay_time_s(client, max(2, 2 * client.hops([*ring, ring[0]])), self.retries)
+        patience_s = client.training_time_s(batches=self.local_steps) + laps_s
+        if client.id not in ring:  # It was down when the ring was formed.
+            yield client.receive(2 * patience_s, where=lambda message: False, until_next_round=True)
+            return x
+        x = yield client.train(x, self.step(client.round), batches=self.local_steps, optimizer=self.optimizer)
+        return (yield from self._mean(client, x, ring, patience_s))
+
+    def _mean(self, client: Client, x: Array, ring: tuple[int, ...], patience_s: float) -> Program:
+        size, place, t = len(ring), ring.index(client.id), client.round
+        mean = x.copy()
+        pieces, last_hop = np.array_split(mean, size), 2 * (size - 1)
+
+        def is_piece(message: Message) -> bool:
+            return message.round == t
+
+        def forward(piece: Array, hop: int) -> None:
+            if hop <= last_hop:  # Under a name for each hop, since compression keeps its state by name.
+                client.relay(ring[(place + 1) % size], copies=self.copies, retries=self.retries, **{str(hop): piece})
+
+        forward(pieces[place], 1)
+        deadline_s = client.time_s + patience_s
+        for _ in range(last_hop):
+            message = yield client.receive(max(0, deadline_s - client.time_s), where=is_piece, until_next_round=True)
+            if message is None and client.latest_round > t:  # All pieces have passed someone, so one lap is left.
+                deadline_s = min(deadline_s, client.time_s + patience_s / 2)
+                message = yield client.receive(max(0, deadline_s - client.time_s), where=is_piece)
+            if message is None:
+                break
+            ((name, piece),) = message.values.items()
+            hop = int(name)
+            own = pieces[(place - hop) % size]
+            if hop < size:
+                piece = own + piece if hop < size - 1 else (own + piece) / size
+            if hop >= size - 1:
+                own[:] = piece
+            forward(piece, hop + 1)
+        return mean

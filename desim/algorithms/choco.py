@@ -1,0 +1,64 @@
+"""CHOCO-SGD (Koloskova, Stich and Jaggi, 2019)."""
+
+from typing import Unpack
+
+import numpy as np
+
+from desim import checks
+from desim.algorithms.local_steps import LocalOptions, LocalSteps
+from desim.arrays import Array
+from desim.client.algorithm import Program, Step
+from desim.client.client import Client
+from desim.client.optimizers import State
+from desim.compression import Patch
+
+_PROBED_NUMBERS = 1000
+
+
+class CHOCO(LocalSteps):
+    """Gossip that is made for `compression`: clients compress only the change to a public copy x̂ of their model.
+
+    x ← x − step · ∇l_i(x); send Q(x − x̂), which all add to their x̂ of this client; and
+    x ← Π(x + γ Σ_j A_ij (x̂_j − x̂_i)). The `consensus_step` γ is by default 1.2 times the share of a random vector's
+    squared norm that Q keeps, and at most 1.
+    """
+
+    needs_doubly_stochastic = needs_fixed_graph = suits_sparse_messages = True
+    models_per_link = 1
+
+    def __init__(
+        self, step: Step = 0.1, *, consensus_step: float | None = None, **options: Unpack[LocalOptions]
+    ) -> None:
+        super().__init__(step, **options)
+        self.consensus_step = checks.optional(checks.fraction, "consensus_step", consensus_step)
+
+    def run(self, client: Client) -> Program:
+        x, me = client.initial_model, client.id
+        state: State = {}
+        copies = client.storage.setdefault("copies", {})  # The neighbours' copies would not follow a fresh start.
+        start = client.storage.setdefault("start", x)
+        gamma = self.consensus_step or self._safe_consensus_step(client, len(x))
+        for t in client.rounds():
+            x = x - (yield from self._move(client, x, t, state))
+            change = self._change(client, x, copies.get(me, start))
+            client.broadcast(change=change)
+            inbox = yield client.gather(missing="skip")
+            for j, patch in [(me, change), *((message.src, message["change"]) for message in inbox.fresh)]:
+                copies[j] = patch.applied_to(copies.get(j, start))
+            pull = sum(weight * (copies[j] - copies[me]) for j, weight in inbox.weights.items())
+            x = client.constraint.project(x + gamma * pull)
+            client.report(x)
+
+    def _safe_consensus_step(self, client: Client, size: int) -> float:
+        """On digits, a ring's accuracy still rises beyond this, but better connected graphs soon oscillate."""
+        if self.compression is None:
+            return 1.0
+        rng = client.shared_rng(0)
+        vectors = rng.standard_normal((1 + _PROBED_NUMBERS // size, size))
+        errors = [self.compression.towards(x, 0 * x, rng).applied_to(0 * x) - x for x in vectors]
+        return float(np.clip(1.2 * (1 - np.square(errors).sum() / np.square(vectors).sum()), 0.01, 1))
+
+    def _change(self, client: Client, x: Array, copy: Array) -> Patch:
+        if self.compression is None:
+            return Patch(x, None, x.nbytes)
+        return self.compression.towards(x, copy, client.rng)
