@@ -15,6 +15,7 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from desim import blame, checks, manifest
+from desim.arrays import Array
 from desim.engine.simulation import simulate
 from desim.errors import FileError, SettingError, warn
 from desim.planning import Plan
@@ -23,7 +24,7 @@ from desim.privacy.ledger import Ledger
 from desim.scenario import Scenario
 from desim.scenario_file import ScenarioFile, as_function
 from desim.setup import Setup
-from desim.trace import schema
+from desim.trace import schema, states
 from desim.trace.folder import SCHEMAS
 from desim.trace.writer import RunWriter, check_vacant
 from desim.views.run import Run
@@ -109,6 +110,8 @@ class _Recording:
                 writer.begin(self._info, source)
                 for name, table in manifest.client_tables(self._plan).items():
                     writer.write_table(name, table)
+                if layout := self._plan.objective.state_layout():
+                    writer.write_arrays(states.LAYOUT, states.packed(layout))
                 for setup, entry in zip(self._plan.setups, self._info["algorithms"], strict=True):
                     self._simulate(writer, setup, entry, add_bar(setup))
         except OSError as error:
@@ -137,6 +140,8 @@ class _Recording:
         self._state_privacy(setup, entry, outcome.ledger)
         entry["health"] = outcome.health
         self._warn(entry, outcome.health.values())
+        if setup.has_server and setup.objective.keeps_statistics_local:
+            entry["notes"].append("Its scores are the clients' mean, since the server has no BatchNorm statistics.")
         if entry["network"] is None:
             parts = manifest.graph_parts(self._plan.graphs, None, self._graphs_written + 1)
             self._graphs_written = self._plan.graphs.highest
@@ -144,11 +149,16 @@ class _Recording:
             parts = manifest.graph_parts(setup.graphs, setup.label, 1)
         for part in parts:
             writer.append("graphs", part)
-        writer.write_models(entry["position"], outcome.models)
+        self._write_models(writer, entry, outcome.models, outcome.rest)
         self._summary.append(summary)
         columns = schema.with_measures(schema.SUMMARY, self._info["measures"])
         writer.write_table("summary", pa.Table.from_pylist(self._summary, schema=columns))
         writer.write_manifest(self._info)
+
+    def _write_models(self, writer: RunWriter, entry: dict[str, Any], models: Array, rest: Mapping[str, Array]) -> None:
+        if rest and self._plan.objective.state_layout():
+            writer.write_arrays(states.rest_name(entry["position"]), rest)
+        writer.write_models(entry["position"], models)
 
     def _state_privacy(self, setup: Setup, entry: dict[str, Any], ledger: Ledger) -> None:
         entry["privacy"] = verdict.terms(ledger)

@@ -53,17 +53,20 @@ class AllReducing(Algorithm):
 
     def _mean(self, client: Client, x: Array, ring: tuple[int, ...], patience_s: float) -> Program:
         size, place, t = len(ring), ring.index(client.id), client.round
-        mean = x.copy()
-        pieces, last_hop = np.array_split(mean, size), 2 * (size - 1)
+        mean, statistics, last_hop = x.copy(), client.statistics, 2 * (size - 1)
+        pieces = list(zip(np.array_split(mean, size), np.array_split(statistics, size), strict=True))
 
         def is_piece(message: Message) -> bool:
             return message.round == t
 
-        def forward(piece: Array, hop: int) -> None:
-            if hop <= last_hop:  # Under a name for each hop, since compression keeps its state by name.
-                client.relay(ring[(place + 1) % size], copies=self.copies, retries=self.retries, **{str(hop): piece})
+        def forward(hop: int, piece: Array, of_statistics: Array) -> None:
+            if hop <= last_hop:
+                values: dict[str, Array | bytes] = {str(hop): piece}  # Compression keeps its state by name.
+                if statistics.size:
+                    values["statistics"] = of_statistics.tobytes()  # Bytes are not compressed.
+                client.relay(ring[(place + 1) % size], copies=self.copies, retries=self.retries, **values)
 
-        forward(pieces[place], 1)
+        forward(1, *pieces[place])
         deadline_s = client.time_s + patience_s
         for _ in range(last_hop):
             message = yield client.receive(max(0, deadline_s - client.time_s), where=is_piece, until_next_round=True)
@@ -72,12 +75,15 @@ class AllReducing(Algorithm):
                 message = yield client.receive(max(0, deadline_s - client.time_s), where=is_piece)
             if message is None:
                 break
-            ((name, piece),) = message.values.items()
-            hop = int(name)
+            hop = int(next(iter(message.values)))
             own = pieces[(place - hop) % size]
+            parts = [message[str(hop)], np.frombuffer(message.values.get("statistics", b""), statistics.dtype)]
             if hop < size:
-                piece = own + piece if hop < size - 1 else (own + piece) / size
+                parts = [mine + theirs for mine, theirs in zip(own, parts, strict=True)]
+            if hop == size - 1:
+                parts = [total / size for total in parts]
             if hop >= size - 1:
-                own[:] = piece
-            forward(piece, hop + 1)
+                own[0][:], own[1][:] = parts
+            forward(hop + 1, *parts)
+        client.statistics = statistics
         return mean

@@ -61,6 +61,18 @@ class Client:
         return self._host.model.copy()
 
     @property
+    def statistics(self) -> Array:
+        """BatchNorm's running statistics; empty if there are none to send. They go with every whole model by
+        themselves, so only a method that sends models in pieces has to average them, and set this to the result."""
+        return self._host.statistics
+
+    @statistics.setter
+    def statistics(self, values: Array) -> None:
+        if np.shape(values) != (shape := self._host.statistics.shape):
+            raise AlgorithmError(f"the statistics are an array of shape {shape}, not {np.shape(values)}")
+        self._host.set_statistics(np.array(values, np.float32))
+
+    @property
     def round(self) -> int:
         return self._host.round
 

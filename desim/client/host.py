@@ -60,6 +60,12 @@ class Host(Protocol):
     def model(self) -> Array:
         """The last one reported."""
 
+    @property
+    def statistics(self) -> Array:
+        """A copy of BatchNorm's, or nothing if they are not to be sent."""
+
+    def set_statistics(self, statistics: Array) -> None: ...
+
     def begin_round(self, round: int) -> None: ...
 
     def next_round(self) -> bool:

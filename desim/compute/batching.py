@@ -45,7 +45,7 @@ class Batcher:
     def _gradients(self, jobs: list[Job], models: Array) -> Array:
         release = jobs[0].each_gradient
         if release is None or release.clip is None:
-            batches = [job.sampler.minibatch(job.round, int(job.batch_size)) for job in jobs]
+            batches = [job.sampler.minibatch(job.round, int(job.batch_size), job.statistics) for job in jobs]
             return self._objective.gradients(models, batches)
         batches = [job.sampler.poisson(job.round, release.sampling_rate) for job in jobs]
         sums = self._objective.clipped_sums(models, batches, release.clip, release.norm)

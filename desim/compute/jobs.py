@@ -32,6 +32,7 @@ class Job:
     final_clip: float = 0.0
     final_on_difference: bool = True
     budget: float | None = None  # The total ε that the noise was calibrated to.
+    statistics: Array | None = None  # The running ones, which its gradients update.
     result: Any = None
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from desim.arrays import Array
 from desim.client.elections import Election, Rule
 from desim.client.message import Message
@@ -12,6 +14,7 @@ from desim.engine.elections import Elections
 from desim.engine.reports import Reports
 from desim.engine.requests.computation import Computer
 from desim.engine.rounds import Rounds
+from desim.engine.statistics import Statistics
 from desim.engine.wire.path import Path
 from desim.network.graph import Neighbourhood
 from desim.privacy.release import Release
@@ -24,14 +27,27 @@ class Services(NamedTuple):
     path: Path
     computer: Computer
     elections: Elections
+    statistics: Statistics | None
 
 
 class Node:
-    __slots__ = ("_clock", "_computer", "_elections", "_path", "_reports", "_rounds", "id", "seed", "turn")
+    __slots__ = (
+        "_clock",
+        "_computer",
+        "_elections",
+        "_path",
+        "_reports",
+        "_rounds",
+        "_statistics",
+        "id",
+        "seed",
+        "turn",
+    )
 
     def __init__(self, id: int, seed: int, turn: Turn, services: Services) -> None:
         self.id, self.seed, self.turn = id, seed, turn
-        self._clock, self._rounds, self._reports, self._path, self._computer, self._elections = services
+        self._clock, self._rounds, self._reports, self._path, self._computer, self._elections, _ = services
+        self._statistics = services.statistics
 
     @property
     def time_s(self) -> float:
@@ -62,6 +78,14 @@ class Node:
     def model(self) -> Array:
         return self._reports.models[self.id]
 
+    @property
+    def statistics(self) -> Array:
+        return np.empty(0, np.float32) if self._statistics is None else self._statistics.held(self.id)
+
+    def set_statistics(self, statistics: Array) -> None:
+        if self._statistics is not None:
+            self._statistics.replace(self.id, statistics)
+
     def begin_round(self, round: int, *, moving_on: bool = False) -> None:
         self._reports.commit(self.id)
         self.turn.begin(round)
@@ -75,15 +99,22 @@ class Node:
         return True
 
     def report(self, model: Array, measures: Mapping[str, float]) -> None:
-        self._reports.add(self.id, model, measures)
+        statistics = None if self._statistics is None else self._statistics.report(self.id, model)
+        self._reports.add(self.id, model, measures, statistics)
 
     def send(self, receivers: Sequence[int], message: Message) -> None:
+        if self._statistics is not None:
+            self._statistics.attach(message)
         self._path.send(message, receivers)
 
     def relay(self, targets: Sequence[int], message: Message, copies: int, retries: int) -> None:
+        if self._statistics is not None:
+            self._statistics.attach(message)
         self._path.relay(message, targets, copies, retries)
 
     def record_release(self, release: Release) -> None:
+        if self._statistics is not None:
+            self._statistics.check_private()
         self._computer.record_release(self.id, release, 1)
 
     def elect(self, rule: Rule, round: int) -> Election:

@@ -41,13 +41,13 @@ class Reports:
             news.subscribe(self._liveness_changed)
         self._plan_point()
 
-    def add(self, node: int, model: Array, measures: Mapping[str, float]) -> None:
+    def add(self, node: int, model: Array, measures: Mapping[str, float], statistics: Array | None) -> None:
         self.models[node], round, now = model, self._rounds.of[node], self._clock.now
         if round > self._evaluator.round:
             if now == self._new_round_s and self._point_due:  # Rounds that take no time get a point each.
                 self._point()
             self._new_round_s = now
-        if self._measuring(self._evaluator.report, node, round, now, model, measures):
+        if self._measuring(self._evaluator.report, node, round, now, model, measures, statistics):
             self._plan_point()
 
     def commit(self, node: int) -> None:

@@ -1,7 +1,8 @@
 """Builds the parts of one algorithm's run, hands each what it needs, and plays it from the first event to the last."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from desim.engine.requests.online import Register
 from desim.engine.requests.receive import Receiver
 from desim.engine.requests.sleep import sleep
 from desim.engine.rounds import Rounds
+from desim.engine.statistics import STRANDED, Statistics
 from desim.engine.supervisor import Supervisor
 from desim.engine.watchdog import Watchdog
 from desim.engine.wire.path import Path
@@ -48,6 +50,15 @@ class Outcome(NamedTuple):
     ledger: Ledger
     gathers: bool  # Whether any node mixed with its neighbours.
     health: dict[str, str]  # A sentence for each sign of trouble.
+    rest: Mapping[str, Array] = MappingProxyType({})  # Any `statistics`, a row a node, and the `server`'s model.
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the latest models as in an Outcome, and the latest round that was reported."""
+
+    def __init__(self, models: Array, rest: Mapping[str, Array], round: int) -> None:
+        super().__init__()
+        self.models, self.rest, self.round = models, rest, round
 
 
 def simulate(
@@ -110,7 +121,9 @@ class _Simulation:
             Sampler(node, records, setup.seed, probe if probe and probe.client == node else None)
             for node, records in enumerate([*objective.records.tolist(), 0][: setup.nodes])
         ]
-        computer = Computer(setup, clock, log, liveness, rounds, ledger, jobs, samplers)
+        start = objective.initial_statistics
+        self._statistics = statistics = None if start is None else Statistics(objective, start, setup.nodes, liveness)
+        computer = Computer(setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics)
         players: dict[type, Player] = {
             Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, setup.patience_s).play,
             Receive: Receiver(clock, log, rounds, path.mailboxes, asynchronous=algorithm.asynchronous).play,
@@ -120,6 +133,8 @@ class _Simulation:
             Train: computer.train,
             Loss: partial(loss, objective, rounds, computer),
         }
+        if statistics is not None:
+            players |= {kind: partial(statistics.reading, players[kind]) for kind in (Gather, Receive)}
         self._supervisor = Supervisor(setup, clock, log, liveness, rounds, ending, watchdog, path, players)
 
         faults = Faults(clock, log, liveness, rounds, links, computer)
@@ -128,7 +143,7 @@ class _Simulation:
         faults.start(network, setup.seed)
 
         elections = Elections(setup, clock, log, liveness, rounds, path.routes)
-        services = Services(clock, rounds, self._reports, path, computer, elections)
+        services = Services(clock, rounds, self._reports, path, computer, elections, statistics)
         facts = Facts(network, objective, setup.nodes, setup.seed, setup.rounds, setup.patience_s, jobs.nominal_records)
         for id, sampler in enumerate(samplers):
             node = Node(id, sampler.seed, Turn(id, network.clients), services)
@@ -151,6 +166,8 @@ class _Simulation:
                 if self._ending.failure is not None:
                     raise self._ending.failure
                 return self._outcome(results)
+        except KeyboardInterrupt as interrupt:
+            raise Interrupted(*self._models(), self._evaluator.round) from interrupt
         finally:
             self._path.drop_all()
             self._log.flush()
@@ -170,8 +187,15 @@ class _Simulation:
             **self._log.totals,
             **self._ledger.summary(clients),
         }
-        models = np.array(self._reports.models[: len(clients)])
-        return Outcome(summary, models, self._ledger, self._path.mailboxes.gathered, self._health(summary))
+        models, rest = self._models()
+        return Outcome(summary, models, self._ledger, self._path.mailboxes.gathered, self._health(summary), rest)
+
+    def _models(self) -> tuple[Array, dict[str, Array]]:
+        setup, models = self._setup, self._reports.models
+        rest = {} if self._statistics is None else {"statistics": np.array(self._statistics.reported)}
+        if setup.has_server and not setup.objective.keeps_statistics_local:
+            rest["server"] = models[-1]
+        return np.array(models[: setup.network.clients]), rest
 
     def _health(self, summary: dict[str, Any]) -> dict[str, str]:
         setup, evaluator = self._setup, self._evaluator
@@ -186,4 +210,5 @@ class _Simulation:
             on_timetable=setup.round_s is not None,
             initial_loss=evaluator.initial_loss(),
         )
-        return health.diagnose(ended)
+        stranded = self._statistics is not None and self._statistics.stranded and summary["messages"]
+        return health.diagnose(ended) | ({"statistics": STRANDED} if stranded else {})

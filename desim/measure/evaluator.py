@@ -50,9 +50,11 @@ class Evaluator:
         self._objective, self._plan, self._ledger, self._rounds = objective, plan, ledger, rounds
         self._server, self._on_diverged = len(sites), on_diverged
         self._sampled = {*plan.clients, self._server} if plan.clients else set()
+        if objective.keeps_statistics_local:  # Then the server lacks part of a model, and the clients' are the result.
+            self._sampled.discard(self._server)
         self.measures = list(plan.metrics)  # The user's own, with those that reports bring.
         self.round = 0  # The latest that any node has reported.
-        self._start = Report(self._server, 0, 0.0, objective.initial_model)
+        self._start = Report(self._server, 0, 0.0, objective.initial_model, statistics=objective.initial_statistics)
         if self._sampled:
             score(objective, plan.metrics, [self._start], 1)
         initial_loss = self._start.values.get("loss", 0.0)
@@ -82,7 +84,15 @@ class Evaluator:
             for name in ("metrics", "server_metrics")
         )
 
-    def report(self, node: int, round: int, time_s: float, model: Array, told: Mapping[str, float]) -> bool:
+    def report(
+        self,
+        node: int,
+        round: int,
+        time_s: float,
+        model: Array,
+        told: Mapping[str, float],
+        statistics: Array | None = None,
+    ) -> bool:
         """`told` holds the node's own measures. True if the curve needs a point."""
         if round > self.round:
             self.round = round
@@ -91,7 +101,7 @@ class Evaluator:
         if node not in self._sampled:
             self._current[node] = round, model, None
             return False
-        report = Report(node, round, time_s, model)
+        report = Report(node, round, time_s, model, statistics=statistics)
         if (told or self._told) and (earlier := self._current.get(node)) and earlier[2]:
             report.told = earlier[2].told
         if told:

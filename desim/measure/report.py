@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from desim.arrays import Array
 from desim.privacy.running import Account
 
@@ -17,3 +19,9 @@ class Report:
     account: tuple[Account | None, str] | None = None  # Accounting is slow, so ε waits until the row is written.
     values: dict[str, float] = field(default_factory=dict)
     told: dict[str, float] | None = None  # The measures that the node itself reported in this round.
+    statistics: Array | None = None  # BatchNorm's.
+
+    @property
+    def state(self) -> Array:
+        """All that decides its scores."""
+        return self.model if self.statistics is None else np.concatenate([self.model, self.statistics])

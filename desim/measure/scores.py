@@ -14,6 +14,7 @@ from desim.problems.base import Objective
 from desim.trace.schema import HELD_OUT
 
 # From models, one a row, and their round to columns of the metrics. A column that means nothing here is None.
+# A row ends in its model's statistics, if there are any.
 Score = Callable[[Objective, Array, int], Mapping[str, Array | None]]
 
 _DEAR_FLOPS = 1e6
@@ -34,7 +35,8 @@ def _testing(objective: Objective, models: Array, round: int) -> dict[str, Array
 def _feasibility(objective: Objective, models: Array, round: int) -> dict[str, Array]:
     if isinstance(objective.constraint, Unconstrained):
         return {"violation": np.zeros(len(models))}
-    return {"violation": np.array([objective.constraint.violation(model) for model in models])}
+    weights = models[:, : len(objective.initial_model)]
+    return {"violation": np.array([objective.constraint.violation(model) for model in weights])}
 
 
 def _users(name: str, metric: Metric, models: Array) -> Array:
@@ -48,7 +50,7 @@ SCORES: list[Score] = [_training, _testing, _feasibility]
 
 
 def score(objective: Objective, metrics: Mapping[str, Metric], reports: list[Report], round: int) -> None:
-    models = [report.model for report in reports]
+    models = [report.state for report in reports]
     positions = list(range(len(models)))
     if objective.evaluation_flops > _DEAR_FLOPS:  # Followers of one leader hold equal models: measure each once.
         first: dict[bytes, int] = {}
@@ -56,7 +58,9 @@ def score(objective: Objective, metrics: Mapping[str, Metric], reports: list[Rep
         models = list(dict(zip(positions, models, strict=True)).values())
     stacked = np.array(models)
     columns = {name: column for measure in SCORES for name, column in measure(objective, stacked, round).items()}
-    columns |= {name: _users(name, metric, stacked) for name, metric in metrics.items()}
+    columns |= {
+        name: _users(name, metric, stacked[:, : len(objective.initial_model)]) for name, metric in metrics.items()
+    }
     for name, column in columns.items():
         if column is not None:
             for report, value in zip(reports, column[positions].tolist(), strict=True):
@@ -70,7 +74,7 @@ def held_out(objective: Objective, report: Report) -> dict[str, float]:
     """A client's model on its own held-out records, or a server's on those of each client."""
     clients = len(objective.records)
     owners = range(clients) if report.client == clients else [report.client]
-    scores = np.array([objective.held_out_scores(report.model, client) for client in owners])
+    scores = np.array([objective.held_out_scores(report.state, client) for client in owners])
     losses, accuracies = scores[~np.isnan(scores).all(axis=1)].T
     if not len(losses):
         return dict.fromkeys(HELD_OUT, np.nan)

@@ -59,7 +59,7 @@ class Objective(ABC):
     breaches: tuple[str, ...] = ()
     # BatchNorm's running statistics, which are no part of a model. For `losses` and `test_scores` they follow it.
     initial_statistics: Array | None = None
-    sends_statistics: bool = True
+    keeps_statistics_local: bool = False
 
     @abstractmethod
     def gradients(self, models: Array, batches: Sequence[Batch]) -> Array:

@@ -80,7 +80,7 @@ class Neural(Problem):
         """A new torch module like the one that a run with this seed starts from, to load `run.state_dict` into."""
         from desim.problems.module_setup import new_module
 
-        return new_module(self.model, self.data, checks.count("seed", seed, 0)).module
+        return new_module(self.model, self.data, checks.count("seed", seed, 0)).module.train()
 
     def __repr__(self) -> str:
         local = ", batch_norm='local'" if self.batch_norm == "local" else ""
@@ -142,8 +142,6 @@ class NeuralObjective(Objective):
             if input_type is np.int64 and len(features):
                 module_setup.check_tokens(module, features, seed)
         has_statistics = bool(module_state.running_statistics(module))
-        if has_statistics:
-            raise SettingError("no message carries the statistics of BatchNorm2d and its kin. Use GroupNorm")
         if has_statistics and (self.batch_size == 1 or self.records.min() == 1):
             why = "batch_size is 1" if self.batch_size == 1 else f"client {self.records.argmin()} has only one"
             module_setup.check_lone_record(module, probe, why, seed)
@@ -161,7 +159,7 @@ class NeuralObjective(Objective):
         with_torch = TorchBackend if on_cpu or has_statistics else BatchedTorchBackend
         self.backend: Backend = stack or with_torch(module, task, device, seed)
         self.concurrent, self.initial_statistics = self.backend.concurrent, self.backend.initial_statistics
-        self.sends_statistics = problem.batch_norm == "sent"
+        self.keeps_statistics_local = has_statistics and problem.batch_norm == "local"
 
     def grouped(self, jobs: list[Job]) -> list[list[Job]]:
         return dealt(jobs, self.backend.clients_at_once) if self.concurrent else super().grouped(jobs)

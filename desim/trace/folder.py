@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -114,10 +115,18 @@ def read_models(run: Opened, position: int) -> Array | None:
         return np.load(path, allow_pickle=False)
 
 
+def read_arrays(run: Opened, name: str) -> dict[str, Array] | None:
+    """None if the run wrote no such file."""
+    if name not in run.info.get("parts", ()):
+        return None
+    with _reading(run, name) as path, np.load(path, allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
 @contextmanager
 def _reading(run: Opened, name: str) -> Iterator[Path]:
     path = parts.checked(run.folder, run.info, name)
     try:
         yield path
-    except (OSError, ValueError, EOFError) as error:
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
         raise FileError(f"{path} is damaged: {error}") from None

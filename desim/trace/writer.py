@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -141,6 +141,10 @@ class RunWriter:
     def write_models(self, position: int, models: Array) -> None:
         with self._listed_file(f"models/{position}.npy") as path, path.open("wb") as file:
             np.save(file, models, allow_pickle=False)
+
+    def write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        with self._listed_file(name) as path, path.open("wb") as file:
+            np.savez(file, **arrays)
 
     def fill_empty_tables(self) -> None:
         """pandas cannot tell the columns of a folder with no parts."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from desim.views import terminal
 from desim.views.analysis import Analysis
+from desim.views.folder import state
 from desim.views.folder.run_folder import RunFolder
 from desim.views.folder.run_set import Member
 
@@ -24,6 +26,13 @@ class Run(RunFolder, Analysis):
         from desim.views.report.page import write_run_report
 
         return write_run_report(self, Path(path or self.folder / "report.html"))
+
+    def state_dict(self, label: str, client: int | str = 0) -> dict[str, Any]:
+        """A client's last model, with its frozen layers and buffers, for a torch module's `load_state_dict`.
+
+        `client` is a number, a site's name, or "server".
+        """
+        return state.state_dict(self, label, client)
 
     def __repr__(self) -> str:
         return f"<Run {str(self.folder)!r}: {self.status}, {', '.join(self.labels)}>"

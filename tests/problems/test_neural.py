@@ -164,7 +164,8 @@ def test_the_cnn_fits_the_images_and_starts_feasible(shape, dimension):
 @pytest.mark.parametrize(
     ("model", "options", "cause"),
     [
-        (lambda: nn.Sequential(nn.BatchNorm2d(2), *dense()), {}, "BatchNorm2d.*GroupNorm"),
+        (lambda: nn.Sequential(nn.BatchNorm2d(2, track_running_stats=False), *dense()), {}, "tested with it"),
+        (lambda: nn.Sequential(*dense(), nn.BatchNorm1d(4)), {"batch_size": 1}, "two records in a batch"),
         (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(11, 4)), {"loss": lambda x, y: x}, "buffer.*_u"),
         (lambda: nn.Linear(5, 4), {}, r"cannot take records of the shape \(2, 13, 11\)"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(286, 3)), {}, "each of 4 classes"),

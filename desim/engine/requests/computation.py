@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from desim.arrays import Array
 from desim.client.algorithm import Program
 from desim.client.requests import Gradient, Train
 from desim.compute.batching import Batcher
@@ -15,6 +16,7 @@ from desim.engine.clock import COMPUTATION, Clock
 from desim.engine.life import Life
 from desim.engine.liveness import Liveness
 from desim.engine.rounds import Rounds
+from desim.engine.statistics import Statistics
 from desim.privacy.ledger import Ledger
 from desim.privacy.release import Release
 from desim.setup import Setup
@@ -36,7 +38,9 @@ class Computer:
         ledger: Ledger,
         jobs: Jobs,
         samplers: Sequence[Sampler],
+        statistics: Statistics | None,
     ) -> None:
+        self._statistics = statistics
         self._clock, self._log, self._liveness, self._rounds, self._ledger = clock, log, liveness, rounds, ledger
         self._jobs, self._samplers, self._batcher = jobs, samplers, Batcher(setup.objective)
         self._next_minibatch_s = [draws(each, setup.seed, "compute", id) for id, each in enumerate(setup.compute_s)]
@@ -56,6 +60,12 @@ class Computer:
         sampler = self._samplers[life.node]
         job = Job(sampler, self._rounds.of[life.node], _NO_MODEL, sampler.records, result=_NO_MODEL)
         return self._perform(life, job)
+
+    def state(self, node: int, model: Array) -> Array:
+        """The model as it is scored: with the statistics, if any, that go with it at this node."""
+        if self._statistics is None:
+            return model
+        return np.concatenate([model, self._statistics.going_with(node, [model])])
 
     def training_time_s(self, epochs: float, batches: int | None) -> float:
         return self._jobs.most_steps(epochs, batches) * self._slow_minibatch_s
@@ -77,6 +87,8 @@ class Computer:
         if node in self._slowdowns:
             duration_s *= math.prod(self._slowdowns[node])
         if is_gradient := job.result is None:
+            if self._statistics is not None:
+                self._statistics.lend(node, job)
             self._outstanding.append(job)
         due_s, paused_s = clock.now + duration_s, down_s[node]
         yield clock.until(life.signal, due_s, COMPUTATION)
@@ -89,6 +101,8 @@ class Computer:
             jobs, self._outstanding = self._outstanding, []
             self._batcher.run(jobs)
         self.gradients += is_gradient * job.steps * minibatches
+        if self._statistics is not None:
+            self._statistics.keep(node, job)
         release = job.each_gradient or job.final
         self._log.add_compute(clock.now, job.round, node, _PRIVATE if release else _RAW, duration_s)
         if release is None:

@@ -11,4 +11,4 @@ from desim.problems.base import Objective
 def loss(objective: Objective, rounds: Rounds, computer: Computer, life: Life, request: Loss) -> Program:
     round = rounds.of[life.node]
     yield from computer.pass_over_records(life)
-    return objective.client_loss(request.x, life.node, round)
+    return objective.client_loss(computer.state(life.node, request.x), life.node, round)

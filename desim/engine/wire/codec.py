@@ -50,7 +50,7 @@ class Codec:
                     self._memories[key] = memory
                 values[name] = _Packed(patch, value.shape, self._encoded)
                 size_bytes += patch.size_bytes - value.nbytes
-        return Message(message.src, message.round, message.stamp, values, size_bytes)
+        return message.rewritten(values, size_bytes)
 
     def decode(self, message: Message) -> Message:
         values = dict(message.values)
@@ -59,7 +59,7 @@ class Codec:
                 array = self._unpacked(message, name, value)
                 array.setflags(write=False)
                 values[name] = array.reshape(value.shape)
-        return Message(message.src, message.round, message.stamp, values, message.bytes)
+        return message.rewritten(values, message.bytes)
 
     def _unpacked(self, message: Message, name: str, packed: _Packed) -> Array:
         patch, size = packed.patch, math.prod(packed.shape)
