@@ -16,6 +16,8 @@ from desim.measure.results import Moment
 from desim.measure.scores import MeasureError
 from desim.setup import Setup
 
+_COINCIDING_ROUNDS = 8  # Deadlines can end a few rounds at one instant, in a run whose rounds do take time.
+
 
 class Reports:
     """`work` gives the bytes sent and the gradients computed so far."""
@@ -35,7 +37,7 @@ class Reports:
         self._watchdog, self._evaluator, self._work, self._clients = watchdog, evaluator, work, setup.network.clients
         self.models = [setup.objective.initial_model] * setup.nodes  # They survive a crash.
         self._point_due = False
-        self._new_round_s = -1.0  # When a round was last reported for the first time.
+        self._new_round_s, self._new_rounds = 0.0, 0  # When a round was last reported first, and how many were then.
         liveness.wiped.subscribe(self.commit)
         for news in (liveness.went_down, liveness.came_up, liveness.retired):
             news.subscribe(self._liveness_changed)
@@ -44,9 +46,10 @@ class Reports:
     def add(self, node: int, model: Array, measures: Mapping[str, float], statistics: Array | None) -> None:
         self.models[node], round, now = model, self._rounds.of[node], self._clock.now
         if round > self._evaluator.round:
-            if now == self._new_round_s and self._point_due:  # Rounds that take no time get a point each.
+            earlier = self._new_rounds if now == self._new_round_s else 0
+            if earlier >= (_COINCIDING_ROUNDS if now else 1):  # Rounds that take no time get a point each.
                 self._point()
-            self._new_round_s = now
+            self._new_round_s, self._new_rounds = now, earlier + 1
         if self._measuring(self._evaluator.report, node, round, now, model, measures, statistics):
             self._plan_point()
 

@@ -40,10 +40,8 @@ def _regret_per_round(row: Any) -> str:
     return formatting.number(row["regret"] / row["rounds"] if lacks else row["regret_per_round"])
 
 
-def _lost(row: Any) -> str:
-    return _share("dropped" if pd.isna(row["lost"]) else "lost")(row)
-
-
+LOST = Column("lost", _share("lost"), "never arrived, apart from those under way at the end")
+DROPPED = Column("lost", _share("dropped"), "never arrived")  # Format 1 does not count those apart.
 CLIENTS_UP = Column("up", _plain("clients_up", formatting.count), "clients that were up at the end")
 RESULT_COLUMNS = (
     Column("accuracy", _plain("accuracy", formatting.percent), "on the test set"),
@@ -57,7 +55,7 @@ COST_COLUMNS = (
     Column("rounds", _plain("rounds", formatting.count)),
     Column("time", _plain("time_s", formatting.duration), "simulated"),
     Column("sent", _plain("messages", formatting.count), "messages, counting each hop"),
-    Column("lost", _lost, "never arrived, apart from those under way at the end"),
+    LOST,
     Column("late", _share("late"), "arrived after the wait for them ended"),
     Column("reused", _plain("reused", formatting.count), "times that an old message stood in for a missing one"),
     Column("traffic", _plain("bytes", formatting.size)),
@@ -71,7 +69,8 @@ def result_cells(run: RunFolder) -> dict[Column, list[str]]:
 
 
 def cost_cells(run: RunFolder) -> dict[Column, list[str]]:
-    return _cells(run.summary, COST_COLUMNS)
+    is_old = run.summary["lost"].isna().any()
+    return _cells(run.summary, [DROPPED if is_old and column is LOST else column for column in COST_COLUMNS])
 
 
 def _cells(summary: pd.DataFrame, columns: Iterable[Column]) -> dict[Column, list[str]]:

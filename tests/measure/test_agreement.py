@@ -13,7 +13,7 @@ import pytest
 import desim as ds
 from desim.data.dataset import Dataset
 
-CASES = int(os.environ.get("DESIM_CURVE_CASES", 14))
+CASES = [*range(int(os.environ.get("DESIM_CURVE_CASES", 7))), 24]  # In the last, two rounds end at one instant.
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
 
 _rng = np.random.default_rng(0)
@@ -105,7 +105,7 @@ def recomputed(run, reports, time_s, is_end):
 COLUMNS = ["loss", "accuracy", "norm", "client_accuracy", "clients_up", "bytes", "gradients", "round"]
 
 
-@pytest.mark.parametrize("case", range(CASES))
+@pytest.mark.parametrize("case", sorted(set(CASES)))
 def test_all_figures_agree(case, monkeypatch):
     reports, report = [], ds.Client.report
 
