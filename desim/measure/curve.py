@@ -42,6 +42,10 @@ class Curve:
     def __len__(self) -> int:
         return len(self._clients_up)
 
+    @property
+    def has_server(self) -> bool:
+        return self._latest[0] is not _NOTHING
+
     def latest(self, node: int) -> Scores:
         return self._latest[self._slot[node]]
 

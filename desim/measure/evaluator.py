@@ -113,7 +113,7 @@ class Evaluator:
             if len(self._unscored) > self._most_unscored:
                 self._score()
             return True
-        if node == self._server and not self._results.curve.latest(node):
+        if node == self._server and not self._results.curve.has_server:
             self._results.report(node, self._start.values)
             return True
         return False

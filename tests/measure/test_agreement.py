@@ -13,7 +13,8 @@ import pytest
 import desim as ds
 from desim.data.dataset import Dataset
 
-CASES = [*range(int(os.environ.get("DESIM_CURVE_CASES", 7))), 24]  # In the last, two rounds end at one instant.
+# In case 24 two rounds end at one instant. In 210 a server reports again before its measured model has been scored.
+CASES = [*range(int(os.environ.get("DESIM_CURVE_CASES", 7))), 24, 210]
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
 
 _rng = np.random.default_rng(0)
