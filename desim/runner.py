@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -16,11 +16,12 @@ from threadpoolctl import threadpool_limits
 
 from desim import blame, checks, manifest
 from desim.arrays import Array
-from desim.engine.simulation import simulate
+from desim.engine.simulation import Interrupted, simulate
 from desim.errors import FileError, SettingError, warn
 from desim.planning import Plan
 from desim.privacy import verdict
 from desim.privacy.ledger import Ledger
+from desim.resuming import Earlier, digests
 from desim.scenario import Scenario
 from desim.scenario_file import ScenarioFile, as_function
 from desim.setup import Setup
@@ -42,16 +43,22 @@ def run(
     overwrite: bool = False,
     progress: bool = False,
     overview: bool = True,
+    resume: bool = False,
 ) -> Run:
     """Run every algorithm of a scenario, or `only` some labels, and write the run folder `out`.
 
     `scenario` is a Scenario, or a function, file or bundled name to call with `knobs`. Without `out`, the folder is a
-    temporary one that lives as long as the Run, and gets no `overview` picture.
+    temporary one that lives as long as the Run, and gets no `overview` picture. With `resume`, the algorithms that
+    had ended in an unfinished `out` are kept, and the others are run.
     """
     seed = checks.count("seed", seed, 0)
-    check_request(out, knobs, only, overwrite=overwrite, progress=progress, overview=overview)
+    check_request(out, knobs, only, overwrite=overwrite, progress=progress, overview=overview, resume=resume)
+    if resume and (out is None or overwrite):
+        raise SettingError(
+            "give resume or overwrite, not both" if overwrite else "resume needs the run's folder as out"
+        )
     if out is not None:
-        check_vacant(Path(out), overwrite=overwrite)
+        check_vacant(Path(out), overwrite=overwrite or resume)
     origin = (
         None
         if isinstance(scenario, Scenario)
@@ -64,12 +71,15 @@ def run(
         with blame.shortened():
             plan = Plan(built, seed, only)
             info = manifest.manifest(plan, origin, knobs)
+        built_from = digests(built) if out is not None and len(plan.setups) > 1 else {}
         for text in info["warnings"]:
             warn(text)
         folder = Path(tempfile.mkdtemp(prefix="desim-")) if out is None else Path(out)
         try:
             source = origin.source if isinstance(origin, ScenarioFile) else None
-            _Recording(plan, info, folder).record(source, overwrite=overwrite, progress=progress)
+            _Recording(plan, info, folder, built_from).record(
+                source, overwrite=overwrite, resume=resume, progress=progress
+            )
         except BaseException:
             if out is None:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -99,43 +109,77 @@ def one_blas_thread() -> threadpool_limits:
 
 
 class _Recording:
-    def __init__(self, plan: Plan, info: dict[str, Any], folder: Path) -> None:
-        self._plan, self._info, self._folder = plan, info, folder
-        self._summary: list[dict[str, Any]] = []
-        self._graphs_written = 0
+    """Until the run is complete, run.json has a `checkpoint`: how far all had come when the last algorithm ended."""
 
-    def record(self, source: str | None, *, overwrite: bool, progress: bool) -> None:
+    def __init__(self, plan: Plan, info: dict[str, Any], folder: Path, digests: dict[str, str]) -> None:
+        self._plan, self._info, self._folder, self._digests = plan, info, folder, digests
+        self._summary: list[dict[str, Any]] = []
+        self._graphs_written, self._foreseen = 0, len(info["warnings"])
+        self._checkpoint({})
+
+    def record(self, source: str | None, *, overwrite: bool, resume: bool, progress: bool) -> None:
         try:
-            with self._held(overwrite) as writer, _progress_bars(progress) as add_bar:
-                writer.begin(self._info, source)
-                for name, table in manifest.client_tables(self._plan).items():
-                    writer.write_table(name, table)
-                if layout := self._plan.objective.state_layout():
-                    writer.write_arrays(states.LAYOUT, states.packed(layout))
-                for setup, entry in zip(self._plan.setups, self._info["algorithms"], strict=True):
-                    self._simulate(writer, setup, entry, add_bar(setup))
+            with closing(RunWriter(self._folder, overwrite=overwrite or resume)) as writer:
+                earlier = Earlier.find(self._folder) if resume else None
+                if earlier is not None:
+                    earlier.check_same(self._info, source, self._digests)
+                    if earlier.is_complete:
+                        return
+                kept = self._take_over(earlier) if earlier is not None and earlier.ended else []
+                with self._marking_the_end(writer), _progress_bars(progress) as add_bar:
+                    self._begin(writer, source, kept)
+                    if earlier is not None and set(kept) - set(earlier.info["parts"]):  # It was killed while widening.
+                        writer.widen(self._info)
+                    entries = zip(self._plan.setups, self._info["algorithms"], strict=True)
+                    for setup, entry in list(entries)[len(self._summary) :]:
+                        self._simulate(writer, setup, entry, add_bar(setup))
         except OSError as error:
             raise FileError(f"cannot write to {self._folder}: {error.strerror or error}") from error
 
+    def _take_over(self, earlier: Earlier) -> list[str]:
+        self._info |= earlier.kept_of_manifest(self._info)
+        self._summary, self._graphs_written = earlier.summary(), self._info["checkpoint"]["graphs"]
+        return earlier.kept_files()
+
+    def _begin(self, writer: RunWriter, source: str | None, kept: list[str]) -> None:
+        writer.begin(self._info, source, kept)
+        self._write_summary(writer)
+        for name, table in manifest.client_tables(self._plan).items():
+            writer.write_table(name, table)
+        if layout := self._plan.objective.state_layout():
+            writer.write_arrays(states.LAYOUT, states.packed(layout))
+
     @contextmanager
-    def _held(self, overwrite: bool) -> Iterator[RunWriter]:
-        writer = RunWriter(self._folder, overwrite=overwrite)
+    def _marking_the_end(self, writer: RunWriter) -> Iterator[None]:
         try:
-            yield writer
+            yield
             writer.fill_empty_tables()
-            writer.write_manifest(self._info | {"status": "complete"})
+            whole = {name: value for name, value in self._info.items() if name != "checkpoint"}
+            writer.write_manifest(whole | {"status": "complete"})
         except BaseException as error:
             status = "failed" if isinstance(error, Exception) else "interrupted"
             with suppress(OSError):  # On a full disk the status stays "running", which is unfinished too.
                 writer.write_manifest(self._info | {"status": status, "error": str(error) or type(error).__name__})
                 writer.fill_empty_tables()
             raise
-        finally:
-            writer.close()
+
+    def _checkpoint(self, parts: dict[str, int]) -> None:
+        so_far = {"algorithms": len(self._summary), "warnings": self._info["warnings"][self._foreseen :]}
+        self._info["checkpoint"] = so_far | {"graphs": self._graphs_written, "parts": parts, "digests": self._digests}
+
+    def _write_summary(self, writer: RunWriter) -> None:
+        columns = schema.with_measures(schema.SUMMARY, self._info["measures"])
+        writer.write_table("summary", pa.Table.from_pylist(self._summary, schema=columns))
 
     def _simulate(self, writer: RunWriter, setup: Setup, entry: dict[str, Any], on_round: Any) -> None:
-        with _rare_collections():
-            outcome = simulate(setup, partial(self._append, writer), on_round)
+        try:
+            with _rare_collections():
+                outcome = simulate(setup, partial(self._append, writer), on_round)
+        except Interrupted as latest:
+            if latest.round:
+                self._write_models(writer, entry, latest.models, latest.rest)
+                entry["interrupted_in_round"] = latest.round
+            raise KeyboardInterrupt from None
         summary, entry["gathers"] = outcome.summary, outcome.gathers
         self._state_privacy(setup, entry, outcome.ledger)
         entry["health"] = outcome.health
@@ -144,15 +188,15 @@ class _Recording:
             entry["notes"].append("Its scores are the clients' mean, since the server has no BatchNorm statistics.")
         if entry["network"] is None:
             parts = manifest.graph_parts(self._plan.graphs, None, self._graphs_written + 1)
-            self._graphs_written = self._plan.graphs.highest
+            self._graphs_written = max(self._graphs_written, self._plan.graphs.highest)
         else:
             parts = manifest.graph_parts(setup.graphs, setup.label, 1)
         for part in parts:
             writer.append("graphs", part)
         self._write_models(writer, entry, outcome.models, outcome.rest)
         self._summary.append(summary)
-        columns = schema.with_measures(schema.SUMMARY, self._info["measures"])
-        writer.write_table("summary", pa.Table.from_pylist(self._summary, schema=columns))
+        self._write_summary(writer)
+        self._checkpoint(writer.part_counts())
         writer.write_manifest(self._info)
 
     def _write_models(self, writer: RunWriter, entry: dict[str, Any], models: Array, rest: Mapping[str, Array]) -> None:

@@ -99,7 +99,7 @@ def _report(name: str, row: int, how: str, saved: dict[str, Any], new: dict[str,
 
 
 def _model_difference(original: Run, again: Run) -> str | None:
-    for label, models in original.models.items():
-        if not np.array_equal(models, again.models[label], equal_nan=True):
+    for label in original.summary["algorithm"]:  # An interrupted one has no final models.
+        if not np.array_equal(original.models[label], again.models[label], equal_nan=True):
             return f"The runs differ only in the final models of {label!r}."
     return None

@@ -1,6 +1,8 @@
 """desim scenario and desim list."""
 
 import itertools
+import re
+import shlex
 import sys
 import textwrap
 from pathlib import Path
@@ -23,6 +25,9 @@ def scenario(
     ] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Only this algorithm. Repeatable.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --out.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish the run in --out, or else this scenario's latest in runs/.")
+    ] = False,
 ) -> None:
     """Run a scenario, print its summary and write a run folder."""
     from desim.scenario_file import ScenarioFile
@@ -35,14 +40,28 @@ def scenario(
     knobs = found.parse(split_settings(settings or []))
     from desim.runner import run
 
-    folder = out or new_folder(found.path.stem)
+    folder = out or (latest_unfinished if resume else new_folder)(found.path.stem)
     try:
-        result = run(found, folder, seed, knobs=knobs, only=only, overwrite=overwrite, progress=sys.stderr.isatty())
+        result = run(
+            found,
+            folder,
+            seed,
+            knobs=knobs,
+            only=only,
+            overwrite=overwrite,
+            resume=resume,
+            progress=sys.stderr.isatty(),
+        )
     except BaseException as error:
         if out is None and not any(folder.iterdir()):
             folder.rmdir()
         elif isinstance(error, KeyboardInterrupt) and folder.exists():
-            print(f"Interrupted. What was written is in {folder}, marked unfinished.", file=sys.stderr)
+            again = "--resume" if out else f"--resume --out {shlex.quote(str(folder))}"
+            print(
+                f"Interrupted. What was written is in {folder}, marked unfinished, with the latest models.\n"
+                f"To keep the algorithms that ended and run the rest, repeat the command with {again}",
+                file=sys.stderr,
+            )
         raise
     print(result)
     print(f"\nRun folder: {folder}\nPicture:    {folder / 'overview.png'}\nReplay it:  desim report {folder}")
@@ -72,6 +91,21 @@ def new_folder(name: str) -> Path:
             continue
         break
     return folder
+
+
+def latest_unfinished(name: str) -> Path:
+    """Among the folders that `new_folder` made."""
+    from desim.trace.folder import MANIFEST, read_manifest
+
+    manifests = [
+        path
+        for path in Path("runs").glob(f"*/{MANIFEST}")
+        if re.fullmatch(rf"{re.escape(name)}(-\d+)?", path.parent.name)
+    ]
+    for path in sorted(manifests, key=lambda path: -path.stat().st_mtime_ns):
+        if read_manifest(path.parent).get("status") != "complete":
+            return path.parent
+    raise SettingError(f"runs/ has no unfinished run of {name}: name the folder to resume with --out")
 
 
 def list_scenarios() -> None:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from desim import manifest
 from desim.errors import FileError
+from desim.fingerprint import of_value
+from desim.resuming import digests
 from desim.scenario import Scenario
-from desim.sweeps.fingerprint import of_value
 from desim.trace.parts import checksum
 
 _FILES, _BUILT = "inputs.json", "built.json"
@@ -28,10 +29,8 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, scenario: Scenario) -> "Inputs":
-        parts = {name: value for name, value in vars(scenario).items() if name != "algorithms"}
-        parts |= {f"algorithm {label!r}": algorithm for label, algorithm in scenario.algorithms.items()}
         machine = of_value([platform.node(), manifest.versions()])[:16]
-        return cls(files_read(), os.getcwd(), machine, {name: of_value(part)[:16] for name, part in parts.items()})
+        return cls(files_read(), os.getcwd(), machine, digests(scenario))
 
     @classmethod
     def read(cls, folder: Path) -> "Inputs":

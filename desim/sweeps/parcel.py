@@ -15,8 +15,8 @@ from typing import Any
 import cloudpickle
 
 from desim.errors import SettingError
+from desim.fingerprint import of_texts, of_value
 from desim.scenario_file import ScenarioFile, ScenarioFunction
-from desim.sweeps.fingerprint import of_texts, of_value
 
 
 @dataclass(frozen=True)

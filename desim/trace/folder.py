@@ -107,7 +107,7 @@ def stored_columns(run: Opened, name: str) -> list[str]:
 
 
 def read_models(run: Opened, position: int) -> Array | None:
-    """None for an algorithm that has not ended."""
+    """None for an algorithm that has neither ended nor been interrupted."""
     name = f"models/{position}.npy"
     if run.info["status"] != "complete" and not (run.folder / name).exists():
         return None

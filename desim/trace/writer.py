@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -60,24 +60,37 @@ class RunWriter:
             self._lock.release()
             raise
 
-    def begin(self, manifest: dict[str, Any], source: str | None) -> None:
-        """Mark the folder as running, and only then clear what an earlier run wrote. The user's own files stay."""
+    def begin(self, manifest: dict[str, Any], source: str | None, kept: Collection[str] = ()) -> None:
+        """Mark the folder as running, and only then clear what an earlier run wrote. The user's own files stay.
+
+        So do the `kept` parts and models of an unfinished run, and its summary until a new one replaces it.
+        """
+        self._listed = {name: parts.entry(self.folder / name) for name in kept}
+        self._parts = Counter(table for name in kept if (table := name.partition("/")[0]) in self._streamed)
         self.write_manifest(manifest)
-        earlier = (*self._streamed, "models", *_SINGLE, SCENARIO_COPY, *_DRAWN)
-        for path in [*(self.folder / name for name in earlier), *self.folder.glob(".*.part")]:
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-        for name in (*self._streamed, "models"):
-            (self.folder / name).mkdir()
+        folders = [self.folder / name for name in (*self._streamed, "models")]
+        earlier = [self.folder / name for name in (SCENARIO_COPY, *_DRAWN, *(() if kept else _SINGLE))]
+        for folder in folders:
+            earlier += folder.glob("*") if kept else [folder]
+        for path in [*earlier, *self.folder.glob(".*.part")]:
+            if path.relative_to(self.folder).as_posix() not in self._listed:
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        for folder in folders:
+            folder.mkdir(exist_ok=True)
         if source is not None:
             with whole_file(self.folder / SCENARIO_COPY) as path:
                 path.write_text(source, encoding="utf-8")
-        self.write_table("summary", SCHEMAS["summary"].empty_table())
+
+    def part_counts(self) -> dict[str, int]:
+        self._settle()
+        return dict(+self._parts)
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         self._settle()
         # While the run goes on, the summary is replaced, and a kill may come between that and the next manifest.
         unsettled = _SINGLE if manifest["status"] == "running" else ()
-        manifest = manifest | {"parts": {name: each for name, each in self._listed.items() if name not in unsettled}}
+        listed = {name: each for name, each in sorted(self._listed.items()) if name not in unsettled}
+        manifest = manifest | {"parts": listed}
         with whole_file(self.folder / MANIFEST) as path:
             path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False, allow_nan=False), encoding="utf-8")
 
@@ -166,5 +179,6 @@ def check_vacant(folder: Path, *, overwrite: bool) -> None:
     if not (folder / MANIFEST).exists():
         raise FileError(f"{folder} is not empty and is no run folder: choose a new one")
     if not overwrite:
-        raise FileError(f"{folder} already holds a run: choose another folder, or replace it with --overwrite")
+        choice = "replace it with --overwrite, or finish it with --resume"
+        raise FileError(f"{folder} already holds a run: choose another folder, {choice}")
     read_manifest(folder)

@@ -17,7 +17,7 @@ import torch
 from release_cases import CASES
 
 import desim as ds
-from desim.sweeps.fingerprint import of_value
+from desim.fingerprint import of_value
 from desim.sweeps.inputs import Inputs
 from desim.sweeps.parcel import pickled
 from desim.trace.parts import checksum

@@ -55,7 +55,7 @@ class RunFolder:
 
     @cached_property
     def models(self) -> dict[str, np.ndarray]:
-        """The final models (clients × dimension) of each algorithm that has ended."""
+        """The final models (clients × dimension) of each algorithm that has ended, or the latest before Ctrl-C."""
         models = {entry["label"]: read_models(self, entry["position"]) for entry in self.info["algorithms"]}
         return {label: each for label, each in models.items() if each is not None}
 
@@ -86,4 +86,10 @@ def own_measures(*runs: RunFolder) -> list[str]:
 
 def unfinished_note(info: dict[str, Any]) -> str:
     cause = f" ({info['error']})" if info.get("error") else ""
-    return f"This run is unfinished: its status is {info['status']!r}{cause}. Only what it wrote so far is shown."
+    latest = "".join(
+        f" The models of {entry['label']!r} are those of round {entry['interrupted_in_round']} or just before."
+        for entry in info.get("algorithms", ())
+        if "interrupted_in_round" in entry
+    )
+    status = f"its status is {info['status']!r}{cause}"
+    return f"This run is unfinished: {status}. Only what it wrote so far is shown.{latest}"
