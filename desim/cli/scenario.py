@@ -55,16 +55,23 @@ def scenario(
     except BaseException as error:
         if out is None and not any(folder.iterdir()):
             folder.rmdir()
-        elif isinstance(error, KeyboardInterrupt) and folder.exists():
-            again = "--resume" if out else f"--resume --out {shlex.quote(str(folder))}"
-            print(
-                f"Interrupted. What was written is in {folder}, marked unfinished, with the latest models.\n"
-                f"To keep the algorithms that ended and run the rest, repeat the command with {again}",
-                file=sys.stderr,
-            )
+        elif isinstance(error, KeyboardInterrupt) and (folder / "run.json").exists():
+            print(_interrupted(folder, is_named=out is not None), file=sys.stderr)
         raise
     print(result)
     print(f"\nRun folder: {folder}\nPicture:    {folder / 'overview.png'}\nReplay it:  desim report {folder}")
+
+
+def _interrupted(folder: Path, *, is_named: bool) -> str:
+    from desim.trace.folder import read_manifest
+
+    if read_manifest(folder)["status"] == "complete":
+        return f"Interrupted. {folder} holds a complete run, though perhaps without its pictures."
+    again = "--resume" if is_named else f"--resume --out {shlex.quote(str(folder))}"
+    return (
+        f"Interrupted. What was written is in {folder}, marked unfinished, with the latest models.\n"
+        f"To keep the algorithms that ended and run the rest, repeat the command with {again}"
+    )
 
 
 def split_settings(settings: list[str]) -> dict[str, str]:
