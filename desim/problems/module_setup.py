@@ -50,7 +50,7 @@ def new_module(model: Architecture | Callable[..., Any], data: Dataset, seed: in
             module = model if isinstance(model, nn.Module) else model()
         if not isinstance(module, nn.Module):
             raise SettingError(f"the model function must return a torch.nn.Module, not {type(module).__name__}")
-        module = copy.deepcopy(module).to(_CPU, torch.float32)
+        module = _copied(module).to(_CPU, torch.float32)
         with torch.no_grad():
             input_type = _input_type(module, np.asarray(data.features))
             features = np.asarray(data.features[:PROBE_RECORDS], input_type)
@@ -64,13 +64,19 @@ def new_module(model: Architecture | Callable[..., Any], data: Dataset, seed: in
     return Made(module, input_type, marked)
 
 
+def _copied(module: nn.Module) -> nn.Module:
+    """torch cannot copy the buffers of a lazy BatchNorm, so those are made anew."""
+    lazy = {id(buffer): nn.UninitializedBuffer() for buffer in module.buffers() if nn.parameter.is_lazy(buffer)}
+    return copy.deepcopy(module, lazy)
+
+
 def _input_type(module: nn.Module, features: Array) -> type[np.number]:
     """Whole numbers may be counts or tokens, and only the module knows which it takes."""
 
     def failure(kind: type) -> Exception | None:
         with torch.random.fork_rng(devices=[]):
             try:
-                copy.deepcopy(module).eval()(torch.tensor(np.asarray(features[:PROBE_RECORDS], kind)))
+                _copied(module).eval()(torch.tensor(np.asarray(features[:PROBE_RECORDS], kind)))
             except Exception as error:
                 return error
         return None
@@ -83,7 +89,7 @@ def _input_type(module: nn.Module, features: Array) -> type[np.number]:
 
 def _tried_on_zeros(module: nn.Module, features: Array) -> nn.Module:
     """A twin that has seen no record, and made the same random draws as the module is about to."""
-    twin = copy.deepcopy(module).eval()
+    twin = _copied(module).eval()
     with torch.random.fork_rng(devices=[]), suppress(Exception):  # A model need not be able to take zeros.
         twin(torch.zeros_like(torch.tensor(features)))
     return twin
@@ -172,7 +178,7 @@ def warn_of_sequence_first(module: nn.Module, features: Array, seed: int) -> Non
 def check_lone_record(module: nn.Module, features: Array, why: str, seed: int) -> None:
     try:
         with torch.no_grad(), seeded(_CPU, seed, "probe"):
-            copy.deepcopy(module).train()(torch.tensor(features[:1]))
+            _copied(module).train()(torch.tensor(features[:1]))
     except ValueError as error:
         raise SettingError(f"the model's BatchNorm needs two records in a batch, but {why}") from error
 

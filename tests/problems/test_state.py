@@ -45,7 +45,7 @@ def accuracy(module, state, data):
 
 def test_fedavg_equals_averaging_state_dicts_in_torch():
     def make():
-        return nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 2))
+        return nn.Sequential(nn.Linear(6, 4), nn.LazyBatchNorm1d(), nn.ReLU(), nn.Linear(4, 2))
 
     data, run = lopsided(), play({"fedavg": ds.FedAvg(0.3, local_epochs=2)}, make)
     merged = ds.Neural(make, data).module()
