@@ -41,7 +41,11 @@ def first_difference(folder: str | Path) -> str | None:
     with saved_scenario(original) as (file, knobs), _torch_threads(original.info.get("torch_threads")):
         again = run(file, seed=original.info["seed"], knobs=knobs, only=original.labels)
     whole = original.status == "complete"
-    tables = ["events", "metrics", *(["server_metrics", "curve"] if original.info["format_version"] > 1 else [])]
+    tables = [
+        "events",
+        "metrics",
+        *(["server_metrics", "curve", "waits"] if original.info["format_version"] > 1 else []),
+    ]
     differences = (_table_difference(name, original, again, whole) for name in (*tables, "summary"))
     difference = next(filter(None, differences), None) or _model_difference(original, again)
     if difference is None:

@@ -16,6 +16,7 @@ import desim as ds
 from desim.engine.simulation import simulate
 from desim.network.contacts import Contacts
 from desim.planning import Plan
+from desim.views.tables.causes import PARTS, ROW, TOTALS, Causes
 
 CASES = int(os.environ.get("DESIM_FAULT_CASES", 300))
 METHODS = [
@@ -123,7 +124,7 @@ def any_scenarios(draw):
 
 def play(scenario, run_seed):
     """In memory, since ten thousand run folders would take most of the time."""
-    tables = {name: [] for name in ("events", "metrics", "server_metrics", "curve")}
+    tables = {name: [] for name in ("events", "metrics", "server_metrics", "curve", "waits")}
     outcome = simulate(Plan(scenario, run_seed).setups[0], lambda name, part: tables[name].append(part))
     return tables, outcome
 
@@ -164,12 +165,22 @@ def check_events(events, network, has_server):
     assert not in_flight
 
 
+def check_waits(parts):
+    """Following lateness back neither makes nor loses a second."""
+    causes = Causes(0.05, 0.05)
+    causes.follow(tuple(row[name] for name in ROW) for part in parts for row in part.to_pylist())
+    totals = np.reshape(list(causes.totals.values()), (-1, len(TOTALS)))
+    assert (totals >= 0).all() and all(min(link) >= 0 for link in causes.totals)
+    assert math.isclose(totals[:, : len(PARTS)].sum(), totals[:, TOTALS.index("direct_s")].sum(), abs_tol=1e-6)
+
+
 @cases
 @given(any_scenarios(), st.integers(0, 3))
 def test_any_run_ends_and_keeps_the_rules(scenario, run_seed):
     tables, outcome = play(scenario, run_seed)
     events, metrics = ([row for part in tables[name] for row in part.to_pylist()] for name in ("events", "metrics"))
     check_events(events, scenario.network, hasattr(scenario.algorithms["a"], "serve"))
+    check_waits(tables["waits"])
     kinds = Counter(row["kind"] for row in events)
     assert (outcome.summary["messages"], outcome.summary["dropped"]) == (kinds["send"], kinds["drop"])
     for client in range(scenario.network.clients):

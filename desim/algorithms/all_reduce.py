@@ -67,12 +67,14 @@ class AllReducing(Algorithm):
                 client.relay(ring[(place + 1) % size], copies=self.copies, retries=self.retries, **values)
 
         forward(1, *pieces[place])
-        deadline_s = client.time_s + patience_s
+        deadline_s, before = client.time_s + patience_s, (ring[place - 1],)
         for _ in range(last_hop):
-            message = yield client.receive(max(0, deadline_s - client.time_s), where=is_piece, until_next_round=True)
+            message = yield client.receive(
+                max(0, deadline_s - client.time_s), where=is_piece, until_next_round=True, awaited=before
+            )
             if message is None and client.latest_round > t:  # All pieces have passed someone, so one lap is left.
                 deadline_s = min(deadline_s, client.time_s + patience_s / 2)
-                message = yield client.receive(max(0, deadline_s - client.time_s), where=is_piece)
+                message = yield client.receive(max(0, deadline_s - client.time_s), where=is_piece, awaited=before)
             if message is None:
                 break
             hop = int(next(iter(message.values)))

@@ -51,7 +51,9 @@ class FedBuff(Algorithm):
                     x, self.step(t), epochs=self.local_epochs, optimizer=self.optimizer, proximal=self.proximal
                 )
                 client.send("server", change=x - trained, version=version)
-                answer = yield from await_result(client, lambda message: True, math.inf, 2 * client.patience_s)
+                answer = yield from await_result(
+                    client, lambda message: True, math.inf, 2 * client.patience_s, client.clients
+                )
                 while answer:
                     if answer["version"] >= version:
                         x, version = answer["x"], answer["version"]

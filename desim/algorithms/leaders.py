@@ -102,7 +102,7 @@ def collect(
         yield client.receive(0, where=lambda message: False, until_next_round=True)
     yield client.sleep(0)  # On a timetable, patience starts with the slot.
     uploads: dict[int, Message] = {}
-    deadline_s, awaited = client.time_s + patience_s, set(senders)
+    deadline_s, awaited, wanted = client.time_s + patience_s, set(senders), enough
     while awaited:
         if len(uploads) >= enough:
             deadline_s, enough = min(deadline_s, client.time_s + grace_s), math.inf
@@ -111,6 +111,7 @@ def collect(
             remaining_s,
             where=lambda m: "records" in m and m.round == client.round and m.src in awaited,
             until_next_round=True,
+            awaited=awaited if grace_s or len(uploads) < wanted else (),
         )
         if message is None:
             break
@@ -119,25 +120,29 @@ def collect(
     return [uploads[src] for src in sorted(uploads)]
 
 
-def await_result(client: Client, where: Callable[[Message], bool], silence_s: float, travel_s: float) -> Program:
+def await_result(
+    client: Client, where: Callable[[Message], bool], silence_s: float, travel_s: float, leader: int | None = None
+) -> Program:
     """The leader's message that ends this round, or None.
 
     Once the round is over, the message has `travel_s` to arrive. A leader that has not ended it after `silence_s` is
     given up, which ends it for everyone. So that must be longer than any leader that is well could take.
+    A wait in vain is charged to `leader`, which is given if it owes this client a message.
     """
-    message = yield client.receive(silence_s, where=where, until_next_round=True)
+    awaited = () if leader is None else (leader,)
+    message = yield client.receive(silence_s, where=where, until_next_round=True, awaited=awaited)
     if message is None and travel_s and client.latest_round > client.round:
-        message = yield client.receive(travel_s, where=where)
+        message = yield client.receive(travel_s, where=where, awaited=awaited)
     return message
 
 
-def follow(client: Client, silence_s: float, travel_s: float) -> Program:
+def follow(client: Client, silence_s: float, travel_s: float, leader: int | None = None) -> Program:
     """The newest result that a leader sent in this round or a later one, which the client then joins; or None."""
 
     def is_result(message: Message) -> bool:
         return "records" not in message and message.round >= client.round
 
-    newest, message = None, (yield from await_result(client, is_result, silence_s, travel_s))
+    newest, message = None, (yield from await_result(client, is_result, silence_s, travel_s, leader))
     while message:
         newest = message
         client.skip_to(message.round)

@@ -65,7 +65,8 @@ class ServerLed(Algorithm):
             else:  # A model that takes longer than the next deadline is of no use.
                 expects = self.online or client.id in self._places(client, t + 1, client.clients)
                 travel_s = deadline_s if expects else 0
-            merged = yield from follow(client, 2 * deadline_s, travel_s)
+            owed = travel_s and not self.online
+            merged = yield from follow(client, 2 * deadline_s, travel_s, client.clients if owed else None)
             invitation = merged and merged.values
             if invitation:
                 x = invitation["x"]

@@ -101,7 +101,7 @@ class Swarm(PeerLed):
             else:
                 if not was_late:
                     self._relay(client, leader, x=x, records=client.records)
-                merged = yield from follow(client, 2 * deadline_s, travel_s)
+                merged = yield from follow(client, 2 * deadline_s, travel_s, leader)
                 x = x if merged is None else merged["x"]
             client.report(x)
 

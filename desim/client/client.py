@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise, starmap
 from numbers import Integral
@@ -211,14 +211,18 @@ class Client:
         *,
         where: Callable[[Message], bool] | None = None,
         until_next_round: bool = False,
+        awaited: Collection[int] = (),
     ) -> Request:
         """Gives the oldest unread Message, waiting for one if need be, or None once `patience_s` has passed.
 
         `where` picks among messages; the others stay unread, unless their round is past. `until_next_round` also gives
         None once a later round is open (see `latest_round`), and counts patience only from the opening of this one.
+        `awaited` changes nothing in the run. It names the nodes that `run.waits()` charges if no message comes.
         """
         checks.non_negative("patience_s", patience_s, allow_inf=True)
-        return self._turn.offer(Receive(patience_s, where, until_next_round))
+        if type(awaited) not in (tuple, set):
+            checks.instance("awaited", awaited, Collection, "a list of nodes' numbers")
+        return self._turn.offer(Receive(patience_s, where, until_next_round, awaited))
 
     def online(self) -> Request:
         """Gives the clients that are up and have not finished, in order, as a scheduler would know them.

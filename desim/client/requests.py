@@ -1,6 +1,6 @@
 """What an algorithm yields. A request is plain data: it does nothing until an engine interprets it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from desim.arrays import Array
@@ -36,6 +36,7 @@ class Receive(Request):
     patience_s: float
     where: Callable[[Message], bool] | None
     until_next_round: bool
+    awaited: Collection[int] = ()
 
 
 @dataclass(slots=True)

@@ -35,6 +35,7 @@ from desim.engine.statistics import STRANDED, Statistics
 from desim.engine.supervisor import Supervisor
 from desim.engine.watchdog import Watchdog
 from desim.engine.wire.path import Path
+from desim.engine.wire.waits import Waits
 from desim.measure import health
 from desim.measure.evaluator import Evaluator
 from desim.measure.watch import Watch
@@ -92,7 +93,8 @@ class _Simulation:
         rounds = Rounds(clock, liveness, setup.graphs, setup.rounds, setup.round_s, server)
         links = Links(clock, cut_by_default=setup.graphs.slot_s is not None)
         self._ending = ending = Ending(clock, liveness)
-        self._path = path = Path(setup, clock, log, liveness, rounds, links, probe)
+        self._waits = waits = Waits(clock, liveness, rounds, setup.label, sink and partial(sink, "waits"))
+        self._path = path = Path(setup, clock, log, liveness, rounds, links, waits, probe)
 
         self._evaluator = Evaluator(
             setup.label,
@@ -125,8 +127,8 @@ class _Simulation:
         self._statistics = statistics = None if start is None else Statistics(objective, start, setup.nodes, liveness)
         computer = Computer(setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics)
         players: dict[type, Player] = {
-            Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, setup.patience_s).play,
-            Receive: Receiver(clock, log, rounds, path.mailboxes, asynchronous=algorithm.asynchronous).play,
+            Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, waits, setup.patience_s).play,
+            Receive: Receiver(clock, log, rounds, path.mailboxes, waits, asynchronous=algorithm.asynchronous).play,
             Online: Register(clock, liveness, network.clients).play,
             Sleep: partial(sleep, clock),
             Gradient: computer.gradient,
@@ -171,6 +173,7 @@ class _Simulation:
         finally:
             self._path.drop_all()
             self._log.flush()
+            self._waits.flush()
             self._evaluator.flush()
 
     def _outcome(self, results: dict[str, Any]) -> Outcome:

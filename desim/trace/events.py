@@ -105,36 +105,36 @@ class EventLog:
     def _table(self, rows: Array, kinds: Array, releases: dict[int, tuple[Any, ...]], spent: Array) -> pa.Table:
         count, slowdowns = len(rows), kinds == KIND["slowdown"]
         columns = {
-            "algorithm": _words(np.zeros(count, dtype=np.int8), (self._label,)),
+            "algorithm": words(np.zeros(count, dtype=np.int8), (self._label,)),
             "seq": pa.array(np.arange(self._written, self._written + count)),
             "time_s": pa.array(np.ascontiguousarray(rows["time_s"])),
-            "kind": _words(kinds, KINDS),
-            "reason": _words(np.ascontiguousarray(rows["reason"]), REASONS),
-            "duration_s": _nullable(rows["value"].copy(), ~(np.isnan(rows["value"]) | slowdowns)),
-            "slowdown": _nullable(rows["value"].copy(), slowdowns),
+            "kind": words(kinds, KINDS),
+            "reason": words(np.ascontiguousarray(rows["reason"]), REASONS),
+            "duration_s": nullable(rows["value"].copy(), ~(np.isnan(rows["value"]) | slowdowns)),
+            "slowdown": nullable(rows["value"].copy(), slowdowns),
         }
         for name in ("round", "client", "src", "dst", "message", "bytes", "age", "origin", "target", "relay"):
             values = rows[name].astype(np.int64)
-            columns[name] = _nullable(values, values != NULL)
+            columns[name] = nullable(values, values != NULL)
         for name in list(_SPENT)[1:]:
             values = np.zeros(count, spent[name].dtype)
             values[spent["offset"] // _ROW.itemsize] = spent[name]
-            columns[name] = _nullable(values, kinds == KIND["deliver"])
+            columns[name] = nullable(values, kinds == KIND["deliver"])
         position = np.full(count, NULL)
         position[list(releases)] = np.arange(len(releases))
         for field, name in enumerate(_RELEASE_COLUMNS):
             values = pa.array([release[field] for release in releases.values()], EVENTS.field(name).type)
             columns[name] = (
-                values.take(_nullable(position, position != NULL)) if releases else pa.nulls(count, values.type)
+                values.take(nullable(position, position != NULL)) if releases else pa.nulls(count, values.type)
             )
         return pa.table({name: columns[name] for name in EVENTS.names})
 
 
-def _nullable(values: Array, present: Array) -> pa.Array:
+def nullable(values: Array, present: Array) -> pa.Array:
     """Shares the values' memory, where pa.array(mask=) would copy them one by one."""
     buffers = [pa.py_buffer(np.packbits(present, bitorder="little")), pa.py_buffer(values)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def _words(codes: Array, words: tuple[str, ...]) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(_nullable(codes, codes != NULL), pa.array(words), safe=False)
+def words(codes: Array, names: tuple[str, ...]) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(nullable(codes, codes != NULL), pa.array(names), safe=False)

@@ -23,6 +23,7 @@ SCHEMAS = {
     "metrics": schema.METRICS,
     "server_metrics": schema.METRICS,
     "curve": schema.CURVE,
+    "waits": schema.WAITS,
     "graphs": schema.GRAPHS,
     "summary": schema.SUMMARY,
     "clients": schema.CLIENTS,

@@ -123,6 +123,25 @@ SUMMARY = pa.schema(
         "worst_accuracy": pa.float64(),
     }
 )
+WAITS = pa.schema(
+    {
+        "algorithm": pa.string(),
+        "wait": pa.int64(),
+        "client": pa.int64(),
+        "round": pa.int64(),
+        "start_s": pa.float64(),
+        "end_s": pa.float64(),
+        "missed": pa.bool_(),
+        "sender": pa.int64(),
+        "fate": pa.string(),
+        "src": pa.int64(),
+        "dst": pa.int64(),
+        "sent_s": pa.float64(),
+        "arrived_s": pa.float64(),
+        "queued_s": pa.float64(),
+        "transmit_s": pa.float64(),
+    }
+)
 GRAPHS = pa.schema(
     {"algorithm": pa.string(), "round": pa.int64(), "src": pa.int64(), "dst": pa.int64(), "weight": pa.float64()}
 )

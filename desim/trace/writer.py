@@ -23,7 +23,7 @@ from desim.trace.folder import MANIFEST, SCENARIO_COPY, SCHEMAS, SINGLE_FILES, r
 _LOCK = ".lock"
 _SINGLE = tuple(f"{name}.parquet" for name in SINGLE_FILES)
 _DRAWN = ("overview.png", "picture.png", "report.html", "trace.json")
-_RISING_COLUMNS = ("seq", "message")
+_RISING_COLUMNS = ("seq", "message", "wait")
 
 
 @contextmanager

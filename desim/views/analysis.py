@@ -12,7 +12,8 @@ import pandas as pd
 from desim.errors import SettingError
 from desim.views.folder.run_folder import RunFolder
 from desim.views.folder.run_set import Member
-from desim.views.tables import curve, learning, mixing, timing, traffic
+from desim.views.tables import cost, curve, learning, mixing, timing, traffic, waits
+from desim.views.tables.cost import Price
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,6 +63,31 @@ class Analysis(ABC):
     def time_use(self) -> pd.DataFrame:
         """A row per algorithm and client: the simulated seconds that it spent computing, waiting and down."""
         return self._table(timing.time_use)
+
+    def waits(self, by: str = "link") -> pd.DataFrame:
+        """The waiting that each link, or each "client" as a sender, was the first cause of. The worst comes first."""
+        return self._table(lambda run: waits.waits(run, by))
+
+    def cost(
+        self,
+        *,
+        per_gb: Price = 0.0,
+        per_hour: Price = 0.0,
+        per_joule: Price = 0.0,
+        compute_w: Price = 0.0,
+        idle_w: Price = 0.0,
+        joules_per_gb: Price = 0.0,
+        by: str = "algorithm",
+    ) -> pd.DataFrame:
+        """Money and energy by "algorithm" or "client", the server included, at your own prices.
+
+        A sender pays ``per_gb`` and spends ``joules_per_gb``. While a node is up it pays ``per_hour``, and draws
+        ``compute_w`` when it computes and ``idle_w`` otherwise. Each is a number, or a dict by site with "*" for all
+        others. The two that go by the GB also take (src, dst) pairs.
+        """
+        prices = {"per_gb": per_gb, "per_hour": per_hour, "per_joule": per_joule}
+        prices |= {"compute_w": compute_w, "idle_w": idle_w, "joules_per_gb": joules_per_gb}
+        return self._table(lambda run: cost.cost(run, by, prices))
 
     def split(self) -> pd.DataFrame:
         """A row per client and class: its records, and their share of that client's data."""

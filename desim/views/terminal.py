@@ -18,6 +18,7 @@ from desim.views.summary import (
     result_cells,
     sample_notes,
 )
+from desim.views.tables import waits
 from desim.views.tables.comparing import not_failed, own_measures
 
 WIDTH = 80
@@ -35,6 +36,7 @@ PRINTED = {
     "bytes": formatting.size,
 }
 PRINTED_ROWS = 40
+WAITS_FOLLOWED = 20_000  # Of each algorithm, so that printing a long run takes no time.
 
 
 def run_text(run: RunFolder) -> str:
@@ -50,6 +52,7 @@ def run_text(run: RunFolder) -> str:
         blocks.append(_wrap(column_note(run, result | cost)))
     blocks.append("\n".join(_wrap(f"{label}: {note}", "  ") for label, note in algorithm_notes(run).items() if note))
     blocks.append("\n".join(map(_wrap, sample_notes(run))))
+    blocks.append("\n".join(_wrap(line, "  ") for line in _bottlenecks(run)))
     blocks += map(_wrap, paragraphs(run.info))
     return _printable("\n\n".join(block for block in blocks if block))
 
@@ -80,6 +83,19 @@ def _printable(text: str) -> str:
     if not "ε".encode(encoding, "ignore"):
         text = text.replace("ε", "eps").replace("δ", "delta")
     return text.encode(encoding, "replace").decode(encoding)
+
+
+def _bottlenecks(run: RunFolder) -> list[str]:
+    links, cut_short = waits.by_link(run, WAITS_FOLLOWED), waits.with_more_than(run, WAITS_FOLLOWED)
+    lines = []
+    for label, own in links[links["waited_s"] > 0].groupby("algorithm", sort=False):
+        link, sender = waits.worst(own)
+        lines.append(
+            f"{label}: link {link.name} ({link.share:.0%}, most of all {waits.PART_NAMES[link.part]}), "
+            f"sender {sender.name} ({sender.share:.0%})"
+            + (f", in its first {WAITS_FOLLOWED:,} waits." if label in cut_short else ".")
+        )
+    return lines and ["The largest causes of waiting, from run.waits():", *lines]
 
 
 def _narrow(columns: dict[Column, list[str]]) -> list[dict[Column, list[str]]]:

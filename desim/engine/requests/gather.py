@@ -15,6 +15,7 @@ from desim.engine.life import Life
 from desim.engine.liveness import Liveness
 from desim.engine.rounds import Rounds
 from desim.engine.wire.mailbox import Mailbox, Mailboxes
+from desim.engine.wire.waits import Waits
 from desim.trace.events import EventLog
 
 _SENDER, _SENDER_AND_STAMP = attrgetter("src"), attrgetter("src", "stamp")
@@ -22,10 +23,17 @@ _SENDER, _SENDER_AND_STAMP = attrgetter("src"), attrgetter("src", "stamp")
 
 class Gatherer:
     def __init__(
-        self, clock: Clock, log: EventLog, liveness: Liveness, rounds: Rounds, mailboxes: Mailboxes, patience_s: float
+        self,
+        clock: Clock,
+        log: EventLog,
+        liveness: Liveness,
+        rounds: Rounds,
+        mailboxes: Mailboxes,
+        waits: Waits,
+        patience_s: float,
     ) -> None:
         self._clock, self._log, self._down, self._rounds = clock, log, liveness.down, rounds
-        self._mailboxes, self._patience_s = mailboxes, patience_s
+        self._mailboxes, self._waits, self._patience_s = mailboxes, waits, patience_s
 
     def play(self, life: Life, request: Gather) -> Program:
         node, rounds, start_s = life.node, self._rounds, self._clock.now
@@ -38,10 +46,12 @@ class Gatherer:
         else:
             deadline_s = start_s + (self._patience_s if patience_s is None else patience_s)
         lacking = mailbox.expect(request.stamp, senders, request.count)
+        self._waits.begin_gather(node, request.stamp, mailbox.awaited)
         if on_timetable and request.senders is None and request.count is None:
             yield self._clock.until(life.signal, deadline_s)
         elif lacking:
             yield mailbox.wait(life.signal, deadline_s)
+        self._waits.end_gather(node, lacking and mailbox.lacks)
         if self._down[node]:
             yield from life.recovery()
         return self._inbox(life, mailbox, request, start_s)

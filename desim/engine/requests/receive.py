@@ -8,15 +8,17 @@ from desim.engine.clock import Clock
 from desim.engine.life import Life
 from desim.engine.rounds import Rounds
 from desim.engine.wire.mailbox import Mailbox, Mailboxes
+from desim.engine.wire.waits import Waits
+from desim.errors import AlgorithmError
 from desim.trace.events import EventLog
 
 
 class Receiver:
     def __init__(
-        self, clock: Clock, log: EventLog, rounds: Rounds, mailboxes: Mailboxes, *, asynchronous: bool
+        self, clock: Clock, log: EventLog, rounds: Rounds, mailboxes: Mailboxes, waits: Waits, *, asynchronous: bool
     ) -> None:
         self._clock, self._log, self._rounds, self._mailboxes = clock, log, rounds, mailboxes
-        self._asynchronous = asynchronous
+        self._waits, self._asynchronous = waits, asynchronous
         self._idle: dict[Mailbox, None] = {}  # Those that wait for the next round, in a fixed order.
         rounds.opened.subscribe(self._wake_idle)
 
@@ -24,6 +26,8 @@ class Receiver:
         node, clock, rounds = life.node, self._clock, self._rounds
         mailbox, round = self._mailboxes.of[node], rounds.of[node]
         start_s, deadline_s = clock.now, None
+        if request.patience_s:  # A mere look is no wait.
+            self._waits.begin_receive(node)
         while (message := mailbox.take(request.where, round)) is None:
             if request.until_next_round and rounds.latest > round:
                 break
@@ -41,6 +45,11 @@ class Receiver:
             mailbox.receiving = None
             self._idle.pop(mailbox, None)
             yield from life.recovery()
+            if request.patience_s:
+                self._waits.begin_receive(node)  # Anew, if it was paused.
+        if message is None and not all(sender in range(len(rounds.of)) for sender in request.awaited):
+            raise AlgorithmError(f"awaited must hold the numbers of nodes, not {request.awaited!r}")
+        self._waits.end_receive(node, message, request.awaited)
         return message
 
     def _wake_idle(self, round: int) -> None:

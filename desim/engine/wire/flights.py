@@ -11,7 +11,9 @@ from desim.engine.links import Links
 from desim.engine.news import News
 from desim.engine.rounds import Rounds
 from desim.engine.wire.mailbox import Mailboxes
+from desim.engine.wire.waits import Hop, Waits, Way
 from desim.trace.events import KIND, NULL, PART_BYTES, REASON, EventLog, pack, pack_details, pack_spent
+from desim.trace.waits import DELIVERED
 
 _SEND, _DELIVER, _DROP = KIND["send"], KIND["deliver"], KIND["drop"]
 _LATE, _NAN = REASON["late"], math.nan
@@ -24,11 +26,12 @@ class Leg(Protocol):
     columns: tuple[int, int, int]
     is_ack: bool
     is_final: bool
+    way: Way  # The hops before this one.
 
     @property
     def is_duplicate(self) -> bool: ...
 
-    def arrive(self) -> None: ...
+    def arrive(self, hop: Hop) -> None: ...
 
 
 # One message on one link: its id, src, dst, the message, when it was sent, and its leg. A tuple is the cheapest.
@@ -64,10 +67,11 @@ class Flights:
         rounds: Rounds,
         links: Links,
         mailboxes: Mailboxes,
+        waits: Waits,
         horizon_rounds: int | None,
     ) -> None:
         self._clock, self._log, self._round_of = clock, log, rounds.of
-        self._links, self._mailboxes = links, mailboxes
+        self._links, self._mailboxes, self._waits = links, mailboxes, waits
         self._has_rounds = horizon_rounds is not None
         self._earliest_age = -math.inf if horizon_rounds is None else -horizon_rounds
         self._next_id = 0
@@ -95,7 +99,7 @@ class Flights:
 
     def land(self, flight: Flight) -> None:
         """It has reached a node that is up."""
-        id, src, dst, message, _, leg = flight
+        id, src, dst, message, sent_s, leg = flight
         age = self._round_of[dst] - message.round
         if age < self._earliest_age and leg is None and self._mailboxes.gathered:
             return self.lose(flight, "too_early")
@@ -106,10 +110,17 @@ class Flights:
             details = _direct_details(message.bytes, age if age > 0 else 0)
         else:
             details = _delivery_details(message, age, late and not mailbox.asks_for(message), leg)
+        now, queued_s, transmit_s = self._clock.now, 0.0, 0.0
         if self.spent and (spent := self.spent.pop(id, None)):
+            queued_s, transmit_s, _ = spent
             self._log.spent += pack_spent(len(self._log.rows), *spent)
-        self._log.rows += pack(self._clock.now, _DELIVER, message.round, dst, src, dst, id, details)
-        mailbox.put(message) if leg is None else leg.arrive()
+        self._log.rows += pack(now, _DELIVER, message.round, dst, src, dst, id, details)
+        hop = (DELIVERED, src, dst, sent_s, now, queued_s, transmit_s)
+        if leg is None:
+            self._waits.arrived(dst, message, (hop,))
+            mailbox.put(message)
+        else:
+            leg.arrive(hop)
         if not self.by_id:
             self.emptied.tell()
 
@@ -120,8 +131,12 @@ class Flights:
             self.emptied.tell()
 
     def drop(self, flight: Flight, reason: str) -> None:
-        id, src, dst, message, _, leg = flight
+        id, src, dst, message, sent_s, leg = flight
         del self.by_id[id]
+        if leg is None:
+            self._waits.lost(dst, message, src, dst, sent_s)
+        elif not leg.is_ack and not leg.is_duplicate:
+            self._waits.lost(leg.columns[1], message, src, dst, leg.way[0][3] if leg.way else sent_s)
         self.spent.pop(id, None)
         details = pack_details(message.bytes, NULL, REASON[reason], *(_DIRECT if leg is None else leg.columns), _NAN)
         self._log.rows += pack(self._clock.now, _DROP, message.round, src, src, dst, id, details)

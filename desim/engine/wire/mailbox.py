@@ -16,7 +16,7 @@ _SHUT = 2**62  # The closed stamp of a node that has finished: every message is 
 
 class Mailbox:
     __slots__ = (  # noqa: RUF023
-        "_clock", "closed_stamp", "unread", "newest", "receiving", "_awaited_stamp", "_awaited", "_spare",
+        "_clock", "closed_stamp", "unread", "newest", "receiving", "_awaited_stamp", "awaited", "_spare",
         "_waking", "_deadline_s", "_alarm_s", "codec",
     )  # fmt: skip
 
@@ -27,7 +27,7 @@ class Mailbox:
         self.newest: defaultdict[int, dict[int, Message]] = defaultdict(dict)  # By exchange in the round, and sender.
         self.receiving: Receive | None = None
         self._awaited_stamp = _NOT_GATHERING
-        self._awaited: set[int] = set()
+        self.awaited: set[int] = set()
         self._spare = 0  # How many of the awaited need not come.
         self._waking: Signal | None = None
         self._deadline_s = math.inf
@@ -36,6 +36,11 @@ class Mailbox:
     @property
     def waits_forever(self) -> bool:
         return self._waking is not None and self._deadline_s == math.inf
+
+    @property
+    def lacks(self) -> bool:
+        """Whether the last exchange that was expected is still short of messages."""
+        return len(self.awaited) > self._spare
 
     def asks_for(self, message: Message) -> bool:
         """A message of an earlier round is not late if a wait under way picks it, as for a hand-over."""
@@ -49,8 +54,8 @@ class Mailbox:
             return
         self.unread.append(message if self.codec is None else self.codec.decode(message))
         if message.stamp == self._awaited_stamp:
-            self._awaited.discard(message.src)
-            if len(self._awaited) <= self._spare:
+            self.awaited.discard(message.src)
+            if len(self.awaited) <= self._spare:
                 self.wake()
         elif self.receiving is not None:
             self.wake()
@@ -70,7 +75,7 @@ class Mailbox:
 
     def expect(self, stamp: int, senders: Iterable[int], count: int | None) -> bool:
         """Wake when each sender's message with this stamp is in, or `count` of them. False if that is so already."""
-        awaited = self._awaited = set(senders)
+        awaited = self.awaited = set(senders)
         self._spare = 0 if count is None else max(0, len(awaited) - count)
         for message in self.unread:
             if message.stamp == stamp:

@@ -20,6 +20,7 @@ from desim.engine.wire.relay import Relays
 from desim.engine.wire.routes import Routes
 from desim.engine.wire.tcp import TcpFlows
 from desim.engine.wire.transport import StoreAndForward
+from desim.engine.wire.waits import Waits
 from desim.seeds import stream
 from desim.setup import Setup
 from desim.trace.events import EventLog
@@ -34,16 +35,19 @@ class Path:
         liveness: Liveness,
         rounds: Rounds,
         links: Links,
+        waits: Waits,
         probe: Probe | None,
     ) -> None:
-        self._setup, self._graph_of, self._probe = setup, rounds.graph, probe
+        self._setup, self._graph_of, self._waits, self._probe = setup, rounds.graph, waits, probe
         self._plain = setup.algorithm.compression is None and probe is None
         self.mailboxes, self.routes = Mailboxes(clock, liveness, self._new_codec), Routes(clock, liveness, links)
         horizon_rounds = None if setup.algorithm.asynchronous else setup.horizon_rounds
-        self._flights = Flights(clock, log, rounds, links, self.mailboxes, horizon_rounds)
+        self._flights = Flights(clock, log, rounds, links, self.mailboxes, waits, horizon_rounds)
         kind = StoreAndForward if setup.network.transport is None else TcpFlows
         self._transport: Transport = kind(setup.network, setup.seed, clock, liveness, links, self._flights)
-        self._relays = Relays(clock, log, liveness, self.routes, self.mailboxes, self._transmit, setup.patience_s)
+        self._relays = Relays(
+            clock, log, liveness, self.routes, self.mailboxes, waits, self._transmit, setup.patience_s
+        )
         self.sent_bytes = 0
         self.settled: News[[]] = News()  # It may be `busy` no more.
         for news in (self._flights.emptied, self._relays.retried):
@@ -55,10 +59,12 @@ class Path:
         return bool(self._flights.by_id or self._relays.unacknowledged)
 
     def send(self, message: Message, receivers: Sequence[int]) -> None:
+        self._waits.close(message.src)
         for version, group in ((message, receivers),) if self._plain else self._prepared(message, receivers):
             self._transmit(message.src, group, version)
 
     def relay(self, message: Message, targets: Sequence[int], copies: int, retries: int) -> None:
+        self._waits.close(message.src)
         for version, group in self._prepared(message, targets):
             for target in group:
                 self._relays.send(version, target, self._graph_of[message.src], copies, retries, len(targets) > 1)

@@ -13,6 +13,7 @@ from desim.engine.news import News
 from desim.engine.wire.flights import Leg
 from desim.engine.wire.mailbox import Mailboxes
 from desim.engine.wire.routes import Routes
+from desim.engine.wire.waits import Hop, Waits, Way
 from desim.network.graph import RoundGraph
 from desim.trace.events import EventLog
 
@@ -38,20 +39,20 @@ class _Hop:
     """One step of one attempt, shared by its copies. The first to arrive goes on."""
 
     def __init__(
-        self, on_arrival: Callable[["_Hop"], None], parcel: _Parcel, route: list[int], step: int, is_ack: bool
+        self, on_arrival: Callable[["_Hop"], None], parcel: _Parcel, route: list[int], step: int, is_ack: bool, way: Way
     ) -> None:
         self._on_arrival, self.parcel, self.route, self.step, self.is_ack = on_arrival, parcel, route, step, is_ack
         self.columns = (route[0], route[-1], parcel.id)
         self.is_final = step == len(route) - 1
-        self._arrived = False
+        self.way, self._arrived = way, False
 
     @property
     def is_duplicate(self) -> bool:
         return self._arrived or (self.is_final and self.parcel.delivered and not self.is_ack)
 
-    def arrive(self) -> None:
+    def arrive(self, hop: Hop) -> None:
         if not self._arrived:
-            self._arrived = True
+            self.way, self._arrived = (*self.way, hop), True
             self._on_arrival(self)
 
 
@@ -65,12 +66,13 @@ class Relays:
         liveness: Liveness,
         routes: Routes,
         mailboxes: Mailboxes,
+        waits: Waits,
         transmit: Callable[[int, Sequence[int], Message, Leg], None],
         patience_s: float,
     ) -> None:
         self._clock, self._log, self._down, self._routes = clock, log, liveness.down, routes
         self._transmit, self._mailboxes, self._patience_s = transmit, mailboxes.of, patience_s
-        self._next_id = 0
+        self._waits, self._next_id = waits, 0
         self._lives: Counter[int] = Counter()
         self.unacknowledged: set[int] = set()  # The parcels that will be sent again unless an acknowledgement comes.
         self.retried: News[[]] = News()  # One of those has been sent again, or given up.
@@ -105,24 +107,25 @@ class Relays:
         if route is None:
             self._log.add(self._clock.now, "unroutable", parcel.message.round, origin, origin=origin, target=target)
         else:
-            self._forward(parcel, route, 1, is_ack)
+            self._forward(parcel, route, 1, is_ack, ())
 
-    def _forward(self, parcel: _Parcel, route: list[int], step: int, is_ack: bool) -> None:
+    def _forward(self, parcel: _Parcel, route: list[int], step: int, is_ack: bool, way: Way) -> None:
         message = parcel.message
         if is_ack:
             message = Message(route[0], message.round, message.stamp, {}, ACK_BYTES)
-        hop = _Hop(self._arrived, parcel, route, step, is_ack)
+        hop = _Hop(self._arrived, parcel, route, step, is_ack, way)
         self._transmit(route[step - 1], [route[step]] * parcel.copies, message, hop)
 
     def _arrived(self, hop: _Hop) -> None:
         parcel = hop.parcel
         if not hop.is_final:
-            self._forward(parcel, hop.route, hop.step + 1, hop.is_ack)
+            self._forward(parcel, hop.route, hop.step + 1, hop.is_ack, hop.way)
         elif hop.is_ack:
             self.unacknowledged.discard(parcel.id)
         else:
             if not parcel.delivered:
                 parcel.delivered = True
+                self._waits.arrived(parcel.target, parcel.message, hop.way)
                 self._mailboxes[parcel.target].put(parcel.message)
             if parcel.wants_ack:
                 back = self._routes.find(parcel.graph, parcel.target, hop.route[0])

@@ -35,6 +35,7 @@ KINDS = {
     "delivery": Kind("totals:delivery"),
     "staleness": Kind("totals:staleness"),
     "time": Kind("totals:time", takes_x=True, takes_many_runs=True),
+    "waits": Kind("waits:waits"),
     "split": Kind("clients:split"),
     "mixing": Kind("clients:mixing"),
     "links": Kind("clients:links"),

@@ -39,6 +39,7 @@ NETWORK = {
     "traffic": ("Traffic", "All bytes put on any link, whether or not they arrived."),
     "delivery": ("What became of the messages", "A late message arrived after the wait for it had ended."),
     "time": ("Where the time went", "Waiting is all the time that a working client did not spend computing."),
+    "waits": ("Who held the others up", "Each wait is charged to the link or sender that first caused it."),
     "staleness": ("Staleness", "How old a message was when it was reused, or when it came late."),
     "mixing": ("Mixing, nominal and achieved", "The weights that the graphs promised, and those that clients used."),
 }

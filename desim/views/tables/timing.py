@@ -26,11 +26,16 @@ def down_spells(changes: Iterable[tuple[Any, str, float]]) -> list[tuple[Any, fl
     return spells + [(who, start_s, float("inf")) for who, start_s in since.items()]
 
 
-def time_use(run: RunFolder) -> pd.DataFrame:
+def time_use(run: RunFolder, *, servers: bool = False) -> pd.DataFrame:
     keys = ["algorithm", "client"]
     measures: Measures = {"spent_s": ("duration_s", "sum"), "last_s": ("time_s", "max")}
     totals = aggregate(run, "events", [*keys, "kind"], measures, of_kind("compute", "finish")).set_index(keys)
-    table = pd.DataFrame(index=pd.MultiIndex.from_product([run.labels, range(len(run.clients))], names=keys))
+    nodes = [
+        (entry["label"], node)
+        for entry in run.info["algorithms"]
+        for node in range(len(run.clients) + (servers and entry["server"]))
+    ]
+    table = pd.DataFrame(index=pd.MultiIndex.from_tuples(nodes, names=keys))
     table["site"] = table.index.get_level_values("client").map(node_names(run))
     table["computing_s"] = totals.loc[totals["kind"] == "compute", "spent_s"].reindex(table.index, fill_value=0.0)
 
@@ -45,7 +50,7 @@ def time_use(run: RunFolder) -> pd.DataFrame:
     until_s, down_s = total_s.to_dict(), dict.fromkeys(table.index, 0.0)
     who = zip(changes["algorithm"], changes["client"], strict=True)
     for key, start_s, end_s in down_spells(zip(who, changes["kind"], changes["time_s"], strict=True)):
-        if key in down_s:  # The server can crash too, and has no row.
+        if key in down_s:  # The server can crash too, and may have no row.
             down_s[key] += max(0.0, min(end_s, until_s[key]) - start_s)
     down = pd.Series(list(down_s.values()), table.index, dtype=float)
     table["waiting_s"] = (total_s - table["computing_s"] - down).clip(lower=0)
