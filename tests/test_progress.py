@@ -68,6 +68,8 @@ NOT_RECOVERING = {
     "push_pull": (ds.PushPull(), "a lost share of y is gone, unless it keeps running sums"),
     "gradient_push": (ds.GradientPush(step), "lost weight makes its steps longer, unless it keeps running sums"),
 }
+# These keep what a dead client last said, or go on sending it their shares. A fixed aggregator leaves out its own data.
+NEEDING_EVERYONE = {"admm", "scaffold", "push_pull_with_sums", "gradient_push_with_sums", "rotating_fixed_leader"}
 METHODS = RECOVERING | {name: method for name, (method, _) in NOT_RECOVERING.items()}
 GRAPHS = {
     "ring": nx.cycle_graph,
@@ -134,13 +136,14 @@ def fault_free(setting):
 def random_faults(seed, numbers, down):
     """Times are round, so that faults, deliveries and deadlines often fall on one instant."""
     rng, sites, faults = np.random.default_rng(seed), [*numbers, "server"], []
-    for kind in rng.integers(8, size=rng.integers(1, 5)):
+    for kind in rng.integers(9, size=rng.integers(1, 5)):
         start_s, end_s = np.sort(rng.choice([0, 0.05, 0.1, 0.25, 0.5, 1, 1.05, 2, HEALED_S], 2, replace=False)).tolist()
         one, two, three = (sites[position] for position in rng.integers(len(sites), size=3))
         faults += [
             [down(one, start_s, end_s)],
             [down(one, start_s, end_s), down(two, start_s, end_s)],
             [down(site, start_s, end_s) for site in sites],
+            [down(one, at_s, at_s + 0.05) for at_s in np.arange(start_s, end_s - 0.04, 0.4).tolist()],
             [ds.Join(one, end_s)],
             [ds.Outage([(one, two), (two, three), (three, one)], start_s, end_s)],
             [ds.Partition([one], start_s, end_s)],
@@ -196,6 +199,15 @@ def test_the_properties_fail_when_every_message_is_lost(method):
     setting = Setting(method, "complete", 5)
     found = shortfalls(setting, result(setting, range(5), loss=1, healed_s=1e9))
     assert {"exchanges did not resume", "the loss did not recover"} <= set(found)
+
+
+@pytest.mark.parametrize("method", [name for name in RECOVERING if name not in NEEDING_EVERYONE])
+def test_the_survivors_of_a_death_go_on_to_their_own_optimum(method):
+    centres = np.array([[2, 0], [0, 2], [0, 0], [-2, -1]])
+    network = ds.Network(ds.complete(4), ds.Link(0.02), faults=[ds.Crash(3, 1)])
+    outcome, _ = play(network, METHODS[method], centres, rounds=100, patience_s=PATIENCE_S)
+    # Those who learn alone are 1.8 away, and the optimum of all four 0.6.
+    assert np.square(outcome.models[:3] - centres[:3].mean(axis=0)).sum(axis=1).mean() < 0.25
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if "fixed" not in name])

@@ -5,7 +5,7 @@ from typing import Unpack
 import numpy as np
 
 from desim import checks
-from desim.algorithms.leaders import relay_time_s
+from desim.algorithms.leaders import await_opening, relay_time_s
 from desim.arrays import Array
 from desim.client import optimizers
 from desim.client.algorithm import Algorithm, Options, Program, Step
@@ -40,8 +40,7 @@ class AllReducing(Algorithm):
 
     def _trained_mean(self, client: Client, x: Array) -> Program:
         client.skip_to(client.latest_round)
-        if client.latest_round < client.round:  # It has restarted ahead of the others, and waits for them.
-            yield client.receive(0, where=lambda message: False, until_next_round=True)
+        yield from await_opening(client)
         ring = client.members()
         laps_s = relay_time_s(client, max(2, 2 * client.hops([*ring, ring[0]])), self.retries)
         patience_s = client.training_time_s(batches=self.local_steps) + laps_s

@@ -67,7 +67,7 @@ class DPDOPFO(Algorithm):
             if self.round_epsilon is not None:
                 client.claim_release(self.round_epsilon)
             # On a timetable, the first of two exchanges must leave time for the second.
-            patience_s = client.patience_s / 2 if apart else None
+            patience_s = client.round_s / 2 if apart and client.round_s else None
             inbox = yield self._exchange(client, {"x": z, "s": s} if together else {"x": z}, patience_s)
             z_hat = inbox.mix("x")
             if together and previous_g is not None:

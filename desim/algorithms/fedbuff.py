@@ -4,7 +4,7 @@ import math
 from typing import Unpack
 
 from desim import checks
-from desim.algorithms.leaders import await_result
+from desim.algorithms.leaders import await_opening, await_result
 from desim.algorithms.server_step import ServerStep
 from desim.client import optimizers
 from desim.client.algorithm import Algorithm, Options, Program, Step
@@ -46,6 +46,7 @@ class FedBuff(Algorithm):
     def run(self, client: Client) -> Program:
         x, version = client.initial_model, client.storage.get("version", 1)
         for t in client.rounds():
+            yield from await_opening(client)
             while client.latest_round <= t:  # A quick client uploads several times in one of the server's rounds.
                 trained = yield client.train(
                     x, self.step(t), epochs=self.local_epochs, optimizer=self.optimizer, proximal=self.proximal

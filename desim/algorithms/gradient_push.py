@@ -5,6 +5,7 @@ from desim.algorithms.sharing import SharingAlgorithm
 from desim.client.algorithm import Program
 from desim.client.client import Client
 from desim.client.optimizers import State
+from desim.errors import SettingError
 
 
 class GradientPush(SharingAlgorithm, LocalSteps):
@@ -15,6 +16,8 @@ class GradientPush(SharingAlgorithm, LocalSteps):
     """
 
     def run(self, client: Client) -> Program:
+        if self.running_sums and self.compression is not None and self.compression.entries_sent < 1:
+            raise SettingError("sparse running sums let the mass lag behind its weight: use ds.Quantise, or ds.CHOCO")
         x = client.initial_model
         state: State = {}
         held = self._holding(client, mass=x, weight=1.0)

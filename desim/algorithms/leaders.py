@@ -94,12 +94,16 @@ class LocalTraining:
         )
 
 
+def await_opening(client: Client) -> Program:
+    """A client that has restarted can be a round ahead of the others. It waits for them."""
+    if client.latest_round < client.round:
+        yield client.receive(0, where=lambda message: False, until_next_round=True)
+
+
 def collect(
     client: Client, senders: Collection[int], patience_s: float, *, enough: float = math.inf, grace_s: float = 0.0
 ) -> Program:
     """This round's uploads, in sender order: all, or those within `patience_s`, or within `grace_s` of `enough`."""
-    if client.latest_round < client.round:  # It has restarted ahead of the others, and waits for them.
-        yield client.receive(0, where=lambda message: False, until_next_round=True)
     yield client.sleep(0)  # On a timetable, patience starts with the slot.
     uploads: dict[int, Message] = {}
     deadline_s, awaited, wanted = client.time_s + patience_s, set(senders), enough
@@ -121,28 +125,33 @@ def collect(
 
 
 def await_result(
-    client: Client, where: Callable[[Message], bool], silence_s: float, travel_s: float, leader: int | None = None
+    client: Client,
+    where: Callable[[Message], bool],
+    silence_s: float,
+    travel_s: float,
+    leader: int | None = None,
+    least_s: float = 0,
 ) -> Program:
     """The leader's message that ends this round, or None.
 
-    Once the round is over, the message has `travel_s` to arrive. A leader that has not ended it after `silence_s` is
-    given up, which ends it for everyone. So that must be longer than any leader that is well could take.
-    A wait in vain is charged to `leader`, which is given if it owes this client a message.
+    Once the round is over, the message has `travel_s` to arrive, or what is left of `least_s` in all. A leader that has
+    not ended it after `silence_s` is given up, which ends it for everyone. So that must be longer than any leader that
+    is well could take. A wait in vain is charged to `leader`, which is given if it owes this client a message.
     """
-    awaited = () if leader is None else (leader,)
+    awaited, until_s = () if leader is None else (leader,), client.time_s + least_s
     message = yield client.receive(silence_s, where=where, until_next_round=True, awaited=awaited)
     if message is None and travel_s and client.latest_round > client.round:
-        message = yield client.receive(travel_s, where=where, awaited=awaited)
+        message = yield client.receive(max(travel_s, until_s - client.time_s), where=where, awaited=awaited)
     return message
 
 
-def follow(client: Client, silence_s: float, travel_s: float, leader: int | None = None) -> Program:
+def follow(client: Client, silence_s: float, travel_s: float, leader: int | None = None, least_s: float = 0) -> Program:
     """The newest result that a leader sent in this round or a later one, which the client then joins; or None."""
 
     def is_result(message: Message) -> bool:
         return "records" not in message and message.round >= client.round
 
-    newest, message = None, (yield from await_result(client, is_result, silence_s, travel_s, leader))
+    newest, message = None, (yield from await_result(client, is_result, silence_s, travel_s, leader, least_s))
     while message:
         newest = message
         client.skip_to(message.round)

@@ -61,12 +61,12 @@ class ServerLed(Algorithm):
             if invitation:
                 client.send(server, **(yield from self._work(client, invitation, t, state)), records=client.records)
             if t == client.last_round:
-                travel_s = 2 * client.patience_s
+                travel_s, least_s = 2 * client.patience_s, 0.0
             else:  # A model that takes longer than the next deadline is of no use.
                 expects = self.online or client.id in self._places(client, t + 1, client.clients)
-                travel_s = deadline_s if expects else 0
+                travel_s, least_s = deadline_s if expects else 0, 2 * deadline_s
             owed = travel_s and not self.online
-            merged = yield from follow(client, 2 * deadline_s, travel_s, client.clients if owed else None)
+            merged = yield from follow(client, 2 * deadline_s, travel_s, client.clients if owed else None, least_s)
             invitation = merged and merged.values
             if invitation:
                 x = invitation["x"]

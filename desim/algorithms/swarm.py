@@ -6,7 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from desim import checks
-from desim.algorithms.leaders import PeerLed, collect, follow, relay_time_s, weighted_mean
+from desim.algorithms.leaders import PeerLed, await_opening, collect, follow, relay_time_s, weighted_mean
 from desim.arrays import Array
 from desim.client import optimizers
 from desim.client.algorithm import Options, Program, Step
@@ -84,8 +84,9 @@ class Swarm(PeerLed):
     def run(self, client: Client) -> Program:
         if (self.min_peers or 0) > client.clients:
             raise SettingError(f"min_peers is {self.min_peers}, but there are only {client.clients} clients")
-        x = client.initial_model
+        x, training_s = client.initial_model, client.training_time_s(batches=self.sync_batches)
         for t in client.rounds():
+            yield from await_opening(client)
             trained = yield client.train(
                 x, self.step(t), batches=self.sync_batches, optimizer=self.optimizer, proximal=self.proximal
             )
@@ -95,13 +96,13 @@ class Swarm(PeerLed):
             leader, hops, _ = client.elect(self._rule)
             # A peer may wait out the last round's result, which was lost, before it trains and uploads.
             travel_s = relay_time_s(client, hops, self.retries)
-            deadline_s = client.training_time_s(batches=self.sync_batches) + 2 * travel_s
+            deadline_s = training_s + 2 * travel_s
             if leader == client.id:
                 x = yield from self._lead(client, x, deadline_s)
             else:
                 if not was_late:
                     self._relay(client, leader, x=x, records=client.records)
-                merged = yield from follow(client, 2 * deadline_s, travel_s, leader)
+                merged = yield from follow(client, 2 * deadline_s, travel_s, leader, 2 * (training_s + travel_s))
                 x = x if merged is None else merged["x"]
             client.report(x)
 

@@ -49,6 +49,7 @@ class Client:
         self.clients: int = facts.network.clients  # How many there are, which is also the server's id.
         self.last_round: int = facts.last_round
         self.patience_s: float = facts.patience_s
+        self.round_s: float | None = facts.round_s  # A slot's length, on a timetable.
         self.constraint: Constraint = objective.constraint
         self.records: int = 0 if self.id == self.clients else int(objective.records[self.id])
         self.loss_is_convex: bool = objective.convex
@@ -153,7 +154,8 @@ class Client:
         """Send named arrays and numbers to every out-neighbour."""
         turn, host = self._turn, self._host
         turn.broadcasts += 1
-        if turn.may_have_skipped and self._facts.nodes == self.clients:
+        # Protocols of questions and answers run on stars, trees and one-way rings, where degrees average under 2.
+        if turn.seems_an_answer(values) and (self._facts.nodes == self.clients == 2 or host.mean_degree >= 2):
             turn.hold(partial(host.send, host.neighbourhood.receivers, turn.seal(values)))
         else:
             host.send(host.neighbourhood.receivers, turn.seal(values))
@@ -332,7 +334,7 @@ class Client:
     def latest_round(self) -> int:
         """The highest round that is open, as a scheduler would announce; one past the last at the end.
 
-        A round opens when a node moves on to it from an open one. Only a leader's restart or skip opens one too.
+        A round opens when a node moves on to it from the one before. Only a leader's restart or skip opens one too.
         """
         return self._host.latest_round
 

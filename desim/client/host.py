@@ -25,6 +25,7 @@ class Facts:
     seed: int
     last_round: int
     patience_s: float
+    round_s: float | None
     mean_records: float
 
     @cached_property

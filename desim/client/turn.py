@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from desim.client.message import EXCHANGES_PER_ROUND, Message, freeze
 from desim.client.optimizers import Optimizer, State
-from desim.client.requests import Request
+from desim.client.requests import Receive, Request
 from desim.errors import AlgorithmError
 
 MAX_ACTIONS_PER_ROUND = 100_000
@@ -22,20 +22,20 @@ class Turn:
     """A client and its engine share one. The engine calls `begin` for each round, and `accept` for each yield.
 
     A message belongs to the exchange of the next gather. But a node whose first message of a round comes after a gather
-    may be answering that one, as a server's clients do. It is taken to have skipped a message instead if it sent first
-    in an earlier round with more gathers, or if it is among peers, broadcasts, and gathers at once.
+    may be answering that one, as a server's clients do. It has skipped a message instead if, in an earlier round that
+    it began by sending, a message with these names stood in this place. Or else the client may `hold` the message.
     """
 
     __slots__ = (  # noqa: RUF023
         "_node", "_max_actions", "_has_request", "counts_rounds", "out_of_rounds", "_round", "last_sent", "actions",
-        "broadcasts", "_gathers", "_answers", "_usual_gathers", "_held", "optimizer_states",
+        "broadcasts", "_gathers", "_answers", "_known", "untouched", "_held", "optimizer_states",
     )  # fmt: skip
 
     def __init__(self, node: int, clients: int) -> None:
         self._node, self._max_actions = node, MAX_ACTIONS_PER_ROUND + _ACTIONS_PER_CLIENT * clients
         self._has_request = False
         self.out_of_rounds = False  # Whether a report has ended the last round.
-        self._usual_gathers = 0  # The most in any round that it began by sending.
+        self._known: set[tuple[object, ...]] = set()  # A round's later exchanges, by number and names.
         self._held: Callable[[], None] | None = None  # Sends a broadcast whose exchange is not known yet.
         self.restart()
         self.begin(1)
@@ -48,11 +48,13 @@ class Turn:
     def begin(self, round: int) -> None:
         self._release()
         self._round, self._answers = round, False
+        self.untouched = True  # Whether it has only waited for messages, so that the round could be run again.
         self.last_sent: Message | None = None
         self.actions = self.broadcasts = self._gathers = 0
 
     def count_action(self) -> None:
         self.actions += 1
+        self.untouched = False
         if self.actions > self._max_actions:
             raise AlgorithmError(f"it loops without ending its round: over {self._max_actions:,} requests and sends")
 
@@ -78,24 +80,24 @@ class Turn:
         if not isinstance(yielded, Request):
             raise AlgorithmError(f"it yielded {type(yielded).__name__}. {_WHAT_TO_YIELD}")
         self._has_request = False
+        untouched = self.untouched and type(yielded) is Receive
         self.count_action()
+        self.untouched = untouched
 
-    @property
-    def may_have_skipped(self) -> bool:
-        """Whether a message now could be an answer to the last gather, or else be for the next one."""
-        return self.last_sent is None and self._gathers > 0 and self._gathers >= self._usual_gathers
+    def seems_an_answer(self, values: dict[str, Any]) -> bool:
+        return self._gathers > 0 and self.last_sent is None and (self._gathers, *values) not in self._known
 
     def seal(self, values: dict[str, Any]) -> Message:
         self.count_action()
         if self._gathers:
             self._release()
-            self._answers |= self.may_have_skipped
+            self._answers |= self.seems_an_answer(values)
         stamp = self._round * EXCHANGES_PER_ROUND + self._gathers - self._answers
         self.last_sent = Message(self._node, self._round, stamp, values, freeze(values))
         return self.last_sent
 
     def hold(self, send: Callable[[], None]) -> None:
-        """Put off sending the last message until the algorithm's next step, within the same instant."""
+        """Put off sending the last message until the algorithm's next step. If that is a gather, it is for that."""
         self._held = send
 
     def close_exchange(self) -> int:
@@ -103,12 +105,12 @@ class Turn:
         if self.broadcasts > 1:
             raise AlgorithmError("a gather takes one message a neighbour: send all values in one broadcast(x=…, y=…)")
         stamp = self._round * EXCHANGES_PER_ROUND + self._gathers
-        self.broadcasts, self._gathers = 0, self._gathers + 1
-        if self.last_sent is not None:
+        if self._gathers and self.last_sent is not None:
             if self._held is not None:
                 self.last_sent.stamp, self._answers = stamp, False
-            if self._gathers > self._usual_gathers and not self._answers:
-                self._usual_gathers = self._gathers
+            if self.last_sent.stamp == stamp:
+                self._known.add((self._gathers, *self.last_sent.values))
+        self.broadcasts, self._gathers = 0, self._gathers + 1
         return stamp
 
     def _release(self) -> None:

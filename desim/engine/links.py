@@ -26,7 +26,7 @@ class Links:
     def __init__(self, clock: Clock, *, cut_by_default: bool) -> None:
         self._clock, self.cut_by_default = clock, cut_by_default
         self.can_fail = cut_by_default
-        self.changes = 0
+        self.changes = self.split_changes = 0
         self.cut: News[[int, int]] = News()
         self.split: News[[]] = News()  # A partition has begun.
         self.first_used: News[[int, int]] = News()
@@ -44,6 +44,7 @@ class Links:
             self.first_used.tell(src, dst)
 
     def switch_split(self, split: Split, begins: bool) -> None:
+        self.split_changes += 1
         side = _Side(frozenset(split.side), split.one_way, split.spell[1])
         for node in side.nodes:
             if begins:
@@ -84,12 +85,15 @@ class Links:
                     return True
         return False
 
-    def working(self, src: Array, dst: Array, nodes: int) -> Array:
-        """Which of these links, among so many `nodes`, work now."""
+    def uncut(self, src: Array, dst: Array, nodes: int) -> Array:
+        """Which of these links, among so many `nodes`, have no outage now."""
         exceptions = np.array(list(self._exceptions), dtype=np.int64).reshape(-1, 2)
-        working = np.isin(src * (nodes + 1) + dst, exceptions @ [nodes + 1, 1]) == self.cut_by_default
-        if self._splits:
-            concerned = np.flatnonzero(working & (np.isin(src, list(self._splits)) | np.isin(dst, list(self._splits))))
-            links = zip(src[concerned].tolist(), dst[concerned].tolist(), strict=True)
-            working[concerned] = [not self.failed(*link, self._clock.now) for link in links]
-        return working
+        return np.isin(src * (nodes + 1) + dst, exceptions @ [nodes + 1, 1]) == self.cut_by_default
+
+    def unsevered(self, src: Array, dst: Array) -> Array:
+        """Which of these links cross no partition now."""
+        whole = np.ones(len(src), dtype=bool)
+        for side in {side for sides in self._splits.values() for side in sides}:
+            leaves, enters = np.isin(src, list(side.nodes)), np.isin(dst, list(side.nodes))
+            whole &= (leaves == enters) | (enters & side.one_way)
+        return whole

@@ -47,6 +47,7 @@ class Process:
         if self._living is not None and not self._living[1].gi_running:
             self._living[1].close()  # SimPy then finds it exhausted, and ends the process.
         self._living = self.program = None
+        self._driver.rounds.give_up(self._node.id, untouched=self._node.turn.untouched)
         self._node.turn.restart()
 
     def _live(self, life: Life) -> Program:

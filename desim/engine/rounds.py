@@ -13,7 +13,7 @@ _NODES_POLLED = 128
 class Rounds:
     """Lists go by node, and only this class writes to them. `slot_s` is a round's length on a timetable.
 
-    A scheduler opens a round when a node moves on to it from an open one, or when the open round's leader (the
+    A scheduler opens a round when a node moves on to it from the one before, or when the open round's leader (the
     `server`, or one that was elected) leaves it. Any other node that restarts or skips into a later round is only
     ahead. That opens nothing, unless nobody is left in an open round.
     """
@@ -34,7 +34,6 @@ class Rounds:
         self._resume = [1] * nodes
         self._begun = [False] * nodes  # Whether it has begun a round since it last started.
         self._ahead: set[int] = set()  # The running nodes whose round is not open yet.
-        liveness.wiped.subscribe(self._give_up)
         liveness.came_back.subscribe(self._rejoin)
         liveness.went_down.subscribe(self._leave)
         liveness.retired.subscribe(self._leave)
@@ -57,7 +56,7 @@ class Rounds:
                 if moving_on and before == self.latest:
                     self.last_completed = before
                 self._open(round if node == self._server else self.latest + 1)
-            elif moving_on and before <= self.latest:
+            elif moving_on:
                 self._open(round)
         if round > self.latest:
             self._ahead.add(node)
@@ -68,7 +67,7 @@ class Rounds:
 
     def finish(self, node: int) -> None:
         """The node's algorithm has returned, or it came back too late to start."""
-        if (self._begun[node] and self.of[node] <= self.latest) or (self.latest == self.last and self._leads(node)):
+        if self._begun[node] or (self.latest == self.last and self._leads(node)):
             self._open(self.last + 1)
 
     def _leads(self, node: int) -> bool:
@@ -80,9 +79,16 @@ class Rounds:
             self._ahead = {node for node in self._ahead if self.of[node] > round}
             self.opened.tell(round)
 
+    def open_for_those_ahead(self) -> bool:
+        """The earliest round that any of them is in. False if there are none."""
+        if not self._ahead:
+            return False
+        self._open(min(self.of[node] for node in self._ahead))
+        return True
+
     def _open_if_deserted(self) -> None:
-        if self._ahead and len(self._ahead) == self._liveness.running:
-            self._open(min(self.of[node] for node in self._ahead))
+        if len(self._ahead) == self._liveness.running:
+            self.open_for_those_ahead()
 
     def _leave(self, node: int) -> None:
         self._ahead.discard(node)
@@ -90,10 +96,12 @@ class Rounds:
             self._open(self.last + 1)
         self._open_if_deserted()
 
-    def _give_up(self, node: int) -> None:
-        """The round that was under way is lost, so none is ever run twice."""
+    def give_up(self, node: int, *, untouched: bool) -> None:
+        """The round that was under way is lost, so none is ever run twice. But one that the node was only waiting to
+        open is not, or crashes in quick succession would push it ever further ahead."""
         if self._begun[node]:
-            self._resume[node], self._begun[node] = max(self._resume[node], self.of[node] + 1), False
+            lost = not untouched or self.of[node] <= self.latest
+            self._resume[node], self._begun[node] = max(self._resume[node], self.of[node] + lost), False
 
     def _rejoin(self, node: int) -> None:
         """In the median round of the nodes that are up, and at most the timetable's: leaders can fall behind that."""

@@ -88,7 +88,7 @@ class _Simulation:
         self._log = log = EventLog(setup.label, sink and partial(sink, "events"), self._watch.add)
         self._ledger = ledger = Ledger(algorithm.delta, algorithm.adjacency, setup.rounds, objective.breaches)
         self._watchdog = watchdog = Watchdog(algorithm.cpu_limit_s)
-        liveness = Liveness(clock, setup.nodes)
+        self._liveness = liveness = Liveness(clock, setup.nodes)
         server = network.clients if setup.has_server else None
         rounds = Rounds(clock, liveness, setup.graphs, setup.rounds, setup.round_s, server)
         links = Links(clock, cut_by_default=setup.graphs.slot_s is not None)
@@ -141,12 +141,21 @@ class _Simulation:
 
         faults = Faults(clock, log, liveness, rounds, links, computer)
         faults.struck.subscribe(self._supervisor.end_if_done)
-        faults.struck.subscribe(self._supervisor.fail_if_stalled)
+        faults.struck.subscribe(self._supervisor.resolve_stall)
         faults.start(network, setup.seed)
 
         elections = Elections(setup, clock, log, liveness, rounds, path.routes)
         services = Services(clock, rounds, self._reports, path, computer, elections, statistics)
-        facts = Facts(network, objective, setup.nodes, setup.seed, setup.rounds, setup.patience_s, jobs.nominal_records)
+        facts = Facts(
+            network,
+            objective,
+            setup.nodes,
+            setup.seed,
+            setup.rounds,
+            setup.patience_s,
+            setup.round_s,
+            jobs.nominal_records,
+        )
         for id, sampler in enumerate(samplers):
             node = Node(id, sampler.seed, Turn(id, network.clients), services)
             self._supervisor.start(node, Client(facts, node, node.turn))
@@ -162,7 +171,8 @@ class _Simulation:
         try:
             with self._watchdog.watching(), np.errstate(all="ignore"):  # Overflow is reported as divergence.
                 self._clock.play()
-                self._supervisor.fail_if_stalled()
+                while self._supervisor.resolve_stall():
+                    self._clock.play()
                 self._path.drop_all()
                 results = {} if self._ending.failure else self._reports.finish()
                 if self._ending.failure is not None:
@@ -208,6 +218,7 @@ class _Simulation:
             setup.network.sites,
             up=[evaluator.is_up(client) for client in range(setup.network.clients)],
             has_server=setup.has_server,
+            server_down=setup.has_server and self._liveness.down[-1] > 0,
             gathers=self._path.mailboxes.gathered,
             patience_s=setup.patience_s,
             on_timetable=setup.round_s is not None,

@@ -62,15 +62,21 @@ class Supervisor:
         if not liveness.unfinished and not self._path.busy:
             self._ending.stop("rounds")
 
-    def fail_if_stalled(self) -> None:
-        """Faults can keep the clock going for ever, so an empty schedule is not the only sign."""
+    def resolve_stall(self) -> bool:
+        """If all wait for ever, open the round that some are waiting in, or else fail. Returns whether to play on.
+
+        Faults can keep the clock going, so an empty schedule is not the only sign.
+        """
         if self._path.busy or not self._liveness.unfinished or self._ending.cause:
-            return
+            return False
         finished = self._liveness.finished
         if all(done or mailbox.waits_forever for done, mailbox in zip(finished, self._path.mailboxes.of, strict=True)):
+            if self._rounds.open_for_those_ahead():
+                return True
             advice = "Give gather() or receive() a finite patience_s"
             error = AlgorithmError(f"it waits forever for a message that nobody will send. {advice}")
             self._fail(finished.index(False), error)
+        return False
 
     def _finish(self, node: int) -> None:
         self._log.add(self._clock.now, "finish", self._rounds.of[node], node)

@@ -23,6 +23,7 @@ class Ended(NamedTuple):
     sites: Sequence[str]
     up: Sequence[bool]
     has_server: bool
+    server_down: bool
     gathers: bool
     patience_s: float
     on_timetable: bool
@@ -45,6 +46,12 @@ def _no_result(run: Ended) -> str | None:
     if run.summary["stopped_by"] == "time":
         return "No client reported a model before the time limit. Raise stop_s."
     return "No client reported a model, so nothing was measured: see client.report(x)."
+
+
+def _server_gone(run: Ended) -> str | None:
+    if run.server_down and run.summary["stopped_by"] == "rounds":
+        return "The server went down and had not come back when the clients ended. Give its fault an earlier back_s."
+    return None
 
 
 def _no_merge(run: Ended) -> str | None:
@@ -122,6 +129,7 @@ def _worse_than_start(run: Ended) -> str | None:
 
 CHECKS: dict[str, Callable[[Ended], str | None]] = {
     "no_result": _no_result,
+    "server_gone": _server_gone,
     "no_merge": _no_merge,
     "growing_queues": _growing_queues,
     "mostly_late": _mostly_late,

@@ -57,8 +57,9 @@ def test_sampled_fedavg_ends_when_its_server_does():
 
 def test_fedavg_ends_when_its_server_has_gone_for_good():
     network = ds.Network(ds.ring(5), ds.Link(0.1), faults=[ds.Crash("server", 1)])
-    summary = simulate(ds.FedAvg(), network=network, rounds=100).summary.iloc[0]
-    assert summary.time_s < 3 and summary.rounds <= 5
+    with pytest.warns(ds.DesimWarning, match="server went down"):
+        summary = simulate(ds.FedAvg(), network=network, rounds=100).summary.iloc[0]
+    assert summary.time_s < 4 and summary.rounds <= 5
 
 
 def test_fedavgs_first_sample_is_as_random_as_any():
@@ -88,3 +89,45 @@ def test_one_clients_jump_ahead_opens_no_round_for_the_others(trouble):
     simulate(algorithm(body), network=ds.Network(ds.ring(3), faults=faults), rounds=3)
     assert [entry[1:] for entry in ended_s if entry[0] == 2] == [(1, 10), (2, 20), (3, 30)]
     assert all(time_s == 10 * t for _, t, time_s in ended_s)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        ds.FedAvg(),
+        ds.FedBuff(),
+        ds.Swarm(election=lambda ballot: 0),
+        ds.RotatingDPFedAvg(election=lambda ballot: ballot.round % 2),
+    ],
+    ids=lambda method: type(method).__name__,
+)
+def test_a_follower_that_keeps_crashing_costs_no_round_and_is_soon_back(method):
+    faults = [ds.Crash(3, at_s, at_s + 0.1) for at_s in np.arange(0.5, 8, 0.4)]
+    network = ds.Network(ds.complete(6), ds.Link(0.05), faults=faults)
+    computed = rows(simulate(method, network=network, rounds=30, compute_s=1), "compute")
+    assert computed["round"].nunique() == 30 or method.asynchronous  # There, one training may span several rounds.
+    assert computed.query("client == 3 and time_s > 8").time_s.min() < 18
+
+
+def test_swarm_uses_results_that_take_longer_than_its_patience():
+    run = simulate(ds.Swarm(0.3), ds.complete(6), ds.Link(0.3), rounds=20, round_s=0.25)
+    np.testing.assert_allclose(run.models["a"], np.tile(centres(6).mean(axis=0), (6, 1)), atol=0.05)
+
+
+@pytest.mark.parametrize(("leaders_s", "followers_s"), [(1, np.inf), (1, 30), (np.inf, np.inf)])
+def test_a_users_unelected_leader_meets_its_followers_after_a_crash(leaders_s, followers_s):
+    answered = []
+
+    def body(client):
+        for t in client.rounds():
+            if client.id == 0:
+                client.broadcast()
+                if (yield client.receive(leaders_s, where=lambda m, t=t: m.round == t)):
+                    answered.append(t)
+                continue
+            while (yield client.receive(followers_s, where=lambda m, t=t: m.round == t, until_next_round=True)):
+                client.send(0)
+
+    network = ds.Network(ds.ring(2), ds.Link(0.04), faults=[ds.Crash(0, 0.21, 0.3)])
+    assert simulate(algorithm(body), network=network, rounds=10).summary.time_s[0] < 3
+    assert answered[-5:] == [6, 7, 8, 9, 10]

@@ -176,3 +176,19 @@ def test_a_broadcast_after_a_rounds_only_gather_answers_it():
 
     simulate(algorithm(body), ds.ring(2), ds.Link(0.01), rounds=4)
     assert heard == [-1, -2, -3, -4]
+
+
+def test_a_leaf_between_two_gathers_answers_its_hub():
+    results = []
+
+    def body(client):
+        for t in client.rounds():
+            if client.id == 0:
+                client.broadcast(x=t)
+                client.broadcast(x=sum(m["x"] for m in (yield client.gather()).messages.values()))
+            else:
+                client.broadcast(x=(yield client.gather()).messages[0]["x"])
+                results.append((yield client.gather()).messages[0]["x"])
+
+    simulate(algorithm(body), ds.star(3), ds.Link(0.01), rounds=2)
+    assert results == [2, 2, 4, 4]

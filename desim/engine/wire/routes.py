@@ -70,7 +70,11 @@ class Routes:
         root, far = (origin, target) if fan_out else (target, origin)
         key, path = (graph, root, fan_out, changes), None
         if changes and len(graph.src) > _SMALL_GRAPH_LINKS and key != self._searched:
-            path = self._detour(graph, self._cached_tree(graph, root, fan_out, 0), far, fan_out)
+            # Partitions are few and cut off many, so they count as part of the graph.
+            ideal = self._cached_tree(graph, root, fan_out, 0, self._links.split_changes)
+            if far not in ideal.hops:
+                return None
+            path = self._detour(graph, ideal, far, fan_out)
         if path is None:
             self._searched, path = key, self._cached_tree(*key).path(far)
         return path[::-1] if path and fan_out else path
@@ -92,12 +96,13 @@ class Routes:
         down = self._liveness.down
         return bool(down[src] or down[dst]) or self._links.failed(src, dst, self._clock.now)
 
-    def _search(self, graph: RoundGraph, root: int, outward: bool, changes: int) -> _Tree:
+    def _search(self, graph: RoundGraph, root: int, outward: bool, changes: int, split_changes: int = 0) -> _Tree:
         src, dst = graph.src, graph.dst
+        working = self._links.unsevered(src, dst)
         if changes:
             down = np.array(self._liveness.down, dtype=bool)
-            working = ~(down[src] | down[dst]) & self._links.working(src, dst, graph.clients)
-            src, dst = src[working], dst[working]
+            working &= ~(down[src] | down[dst]) & self._links.uncut(src, dst, graph.clients)
+        src, dst = src[working], dst[working]
         ends = (src.astype(np.int32), dst.astype(np.int32))
         links = sparse.csr_array((np.ones(len(src)), ends if outward else ends[::-1]), shape=(graph.clients,) * 2)
         return _Tree(links, root)
