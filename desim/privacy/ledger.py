@@ -108,9 +108,12 @@ class Ledger:
         guarantees = {client: self.guarantee(client) for client in clients}
         if "none" in guarantees.values():
             return {"guarantee": "none"}
+        epsilon = max(self.total(client) or 0.0 for client in guarantees)
         return {
             "guarantee": "as published" if "as published" in guarantees.values() else "proved",
-            "epsilon": max(self.total(client) or 0.0 for client in guarantees),
+            "epsilon": epsilon,
+            "against": "everyone",
+            "epsilon_all_collude": epsilon,
             "delta": self.delta,
             "privacy_unit": self.unit,
             "adjacency": self.adjacency,

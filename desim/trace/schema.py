@@ -121,6 +121,8 @@ SUMMARY = pa.schema(
         "own_loss": pa.float64(),
         "own_accuracy": pa.float64(),
         "worst_accuracy": pa.float64(),
+        "against": pa.string(),
+        "epsilon_all_collude": pa.float64(),
     }
 )
 WAITS = pa.schema(

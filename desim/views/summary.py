@@ -145,7 +145,10 @@ def _privacy(row: dict[Any, Any]) -> str:
     terms = [f"per {row['privacy_unit']}"] if pd.notna(row["privacy_unit"]) else []
     terms += [f"at δ={row['delta']:g}".replace("e-0", "e-")] if pd.notna(row["delta"]) else []
     standing = {"proved": "proved", "as published": "as published, not proved"}.get(row["guarantee"], "no guarantee")
-    return f"Its ε is {' '.join(terms)} ({standing})"
+    if pd.isna(row["against"]) or row["against"] == "everyone":
+        return f"Its ε is {' '.join(terms)} ({standing})"
+    alone = formatting.number(row["epsilon_all_collude"])
+    return f"Its ε is {' '.join(terms)} ({standing}), against {row['against']}. If all others collude, it is {alone}"
 
 
 def _sentence(text: str) -> str:
