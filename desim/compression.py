@@ -58,6 +58,10 @@ class Compression(Described, ABC):
         """What brings an `estimate` that both ends hold closer to `x`."""
         return self.compress(x - estimate, np.zeros_like(x), None, rng)[0]._replace(additive=True)
 
+    def scaled_bytes(self, x: Array, size_bytes: int, entries: int) -> int:
+        """For `model_bytes`: the bytes for an array of so many `entries`, where the small `x` took `size_bytes`."""
+        return math.ceil(size_bytes * entries / x.size) if x.size else entries * x.itemsize
+
     def for_sum(self, terms: int) -> "Compression":
         """How to send a running sum of at most so many terms. The next sum makes up for its error."""
         plain = copy.copy(self)
@@ -88,8 +92,8 @@ class _Sparse(Compression):
 
     def compress(self, x: Array, start: Array, memory: Array | None, rng: np.random.Generator) -> tuple[Patch, Array]:
         estimate = start if memory is None else memory
-        positions, position_bytes = self._choose(x - estimate, max(1, round(self.fraction * len(x))), rng)
-        patch = Patch(x[positions], positions, len(positions) * x.itemsize + position_bytes)
+        positions = self._choose(x - estimate, self._count(len(x)), rng)
+        patch = Patch(x[positions], positions, self.scaled_bytes(x, 0, len(x)))
         return patch, patch.applied_to(estimate)
 
     def encode(self, x: Array, rng: np.random.Generator) -> tuple[Array, int]:
@@ -98,6 +102,10 @@ class _Sparse(Compression):
 
     def towards(self, x: Array, estimate: Array, rng: np.random.Generator) -> Patch:
         return self.compress(x, estimate, None, rng)[0]
+
+    def scaled_bytes(self, x: Array, size_bytes: int, entries: int) -> int:
+        count = self._count(entries)
+        return count * x.itemsize + self._position_bytes(count, entries)
 
     def for_sum(self, terms: int) -> Compression:
         """An unsent entry must keep its value: read as zero, it would take back all that the link had carried."""
@@ -110,24 +118,34 @@ class _Sparse(Compression):
     def link_bytes(self, array: Array) -> int:
         return self.error_feedback * (2 * array.nbytes + _ORDER_BYTES * array.size)
 
+    def _count(self, entries: int) -> int:
+        return max(1, round(self.fraction * entries))
+
     @abstractmethod
-    def _choose(self, error: Array, count: int, rng: np.random.Generator) -> tuple[Array, int]:
-        """Positions, and the bytes that name them."""
+    def _choose(self, error: Array, count: int, rng: np.random.Generator) -> Array: ...
+
+    @abstractmethod
+    def _position_bytes(self, count: int, entries: int) -> int: ...
 
 
 class TopK(_Sparse):
     """The `fraction` of entries furthest from the receiver's estimate, each with a position of ⌈log₂ d⌉ bits."""
 
-    def _choose(self, error: Array, count: int, rng: np.random.Generator) -> tuple[Array, int]:
-        bits = min(count * (len(error) - 1).bit_length(), len(error))  # Or a bitmap, where that is shorter.
-        return np.argpartition(np.abs(error), -count)[-count:], math.ceil(bits / 8)
+    def _choose(self, error: Array, count: int, rng: np.random.Generator) -> Array:
+        return np.argpartition(np.abs(error), -count)[-count:]
+
+    def _position_bytes(self, count: int, entries: int) -> int:
+        return math.ceil(min(count * (entries - 1).bit_length(), entries) / 8)  # Or a bitmap, where that is shorter.
 
 
 class RandomK(_Sparse):
     """A random `fraction` of the entries, and the seed that gives their positions."""
 
-    def _choose(self, error: Array, count: int, rng: np.random.Generator) -> tuple[Array, int]:
-        return rng.choice(len(error), count, replace=False), _SEED_BYTES
+    def _choose(self, error: Array, count: int, rng: np.random.Generator) -> Array:
+        return rng.choice(len(error), count, replace=False)
+
+    def _position_bytes(self, count: int, entries: int) -> int:
+        return _SEED_BYTES
 
 
 @dataclass(frozen=True)
@@ -152,7 +170,13 @@ class Quantise(Compression):
         if spacing := (x.max() - low) / (2**self.bits - 1):
             offset = 0.5 if self.error_feedback else rng.random(len(x))
             sent = (low + spacing * np.floor((x - low) / spacing + offset)).astype(x.dtype)
-        return sent, math.ceil(len(x) * self.bits / 8) + 2 * x.itemsize
+        return sent, self._size_bytes(len(x), x.itemsize)
+
+    def scaled_bytes(self, x: Array, size_bytes: int, entries: int) -> int:
+        return self._size_bytes(entries, x.itemsize)
+
+    def _size_bytes(self, entries: int, entry_bytes: int) -> int:
+        return math.ceil(entries * self.bits / 8) + 2 * entry_bytes
 
     def for_sum(self, terms: int) -> Compression:
         """A sum's range grows with its terms, so it needs more bits to keep one term's grid. The next sum makes up for

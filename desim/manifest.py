@@ -36,6 +36,10 @@ def manifest(plan: Plan, origin: ScenarioFunction | None, knobs: Mapping[str, An
             problem["optimal_loss"] = float(comparators.dynamic[0])
     settings = {name: _plain(value) for name, value in vars(scenario).items() if name != "algorithms"}
     settings |= {"clients": scenario.network.clients, "dimension": len(objective.initial_model)}
+    if scenario.model_bytes is None:
+        del settings["model_bytes"]
+    else:
+        settings["parameter_bytes"] = objective.initial_model.itemsize
     settings |= {"patience_s": None if plan.round_s else _plain(plan.patience_s), "round_s": plan.round_s}
     torch = sys.modules.get("torch") if not objective.convex else None
     return {

@@ -6,6 +6,7 @@ import numpy as np
 
 from desim.arrays import Array
 from desim.client.algorithm import Algorithm
+from desim.client.stand_in import StandIn
 from desim.compression import Compression
 from desim.distributions import Distribution, as_distribution, slowest
 from desim.network.crossing import slow_tcp_s
@@ -16,11 +17,15 @@ _FEWEST_MODELS = 2  # Many algorithms send two, and a user's need not declare it
 
 
 def default_patience_s(
-    network: Network, algorithm: Algorithm | type[Algorithm], model: Array, compute_s: Sequence[Distribution], seed: int
+    network: Network,
+    algorithm: Algorithm | type[Algorithm],
+    sent_bytes: int,
+    compute_s: Sequence[Distribution],
+    seed: int,
 ) -> float:
     """Twice what a slow message takes behind all that can share its link and its line, plus a slow gradient."""
     models = max(_FEWEST_MODELS, algorithm.models_per_message * max(1, algorithm.relay_copies))
-    bits = 8 * models * _sent_bytes(algorithm.compression, model)
+    bits = 8 * models * sent_bytes
     sharing = _relays_a_link(network, seed) if algorithm.relay_copies else 1
     links = [link for settings in (network.link, *network.links.values()) for link in settings.all_links()]
     latencies_s = [as_distribution("latency_s", link.latency_s).quantile(0.99) for link in links]
@@ -33,7 +38,13 @@ def default_patience_s(
     return float(max(_MIN_PATIENCE_S, 2 * (trip_s + queue_s) + slow_gradient_s))
 
 
-def _sent_bytes(compression: Compression | None, model: Array) -> int:
+def model_wire_bytes(model: Array, compression: Compression | None, stand_in: StandIn | None) -> int:
+    """What one model takes in a message."""
+    small_bytes = _compressed_bytes(model, compression)
+    return small_bytes if stand_in is None else stand_in.sent_bytes(small_bytes)
+
+
+def _compressed_bytes(model: Array, compression: Compression | None) -> int:
     if compression is None or model.size == 1:
         return model.nbytes
     rng = np.random.default_rng(0)

@@ -7,6 +7,8 @@ from functools import cache
 from desim import checks, footprint
 from desim.assumptions import broken_assumptions
 from desim.client.algorithm import Algorithm
+from desim.client.stand_in import StandIn
+from desim.compression import Compression
 from desim.errors import SettingError
 from desim.measure import evaluation
 from desim.measure.evaluation import EvaluationPlan
@@ -14,7 +16,7 @@ from desim.network.crossing import stages_warning
 from desim.network.network import Network
 from desim.network.round_graphs import Graphs
 from desim.network.topology import TimedTopology
-from desim.patience import default_patience_s
+from desim.patience import default_patience_s, model_wire_bytes
 from desim.scenario import Scenario, compute_times
 from desim.setup import Setup
 
@@ -65,10 +67,16 @@ class Plan:
         if round_s is not None:
             return round_s, round_s
         if patience_s is None:
-            patience_s = default_patience_s(
-                network, algorithm, self.objective.initial_model, self._compute_s, self.seed
-            )
+            sent_bytes = self._wire_bytes(algorithm.compression)
+            patience_s = default_patience_s(network, algorithm, sent_bytes, self._compute_s, self.seed)
         return patience_s, None
+
+    def _stand_in(self, compression: Compression | None) -> StandIn | None:
+        model_bytes = self.scenario.model_bytes
+        return None if model_bytes is None else StandIn(model_bytes, self.objective.initial_model, compression)
+
+    def _wire_bytes(self, compression: Compression | None) -> int:
+        return model_wire_bytes(self.objective.initial_model, compression, self._stand_in(compression))
 
     def _setup(self, label: str, algorithm: Algorithm) -> Setup:
         scenario, network = self.scenario, algorithm.network or self.scenario.network
@@ -101,6 +109,7 @@ class Plan:
             ),
             stop_s=scenario.stop_s,
             stop_accuracy=scenario.stop_accuracy,
+            stand_in=self._stand_in(algorithm.compression),
         )
 
     def _warn(self, label: str | None, sentence: str) -> None:
@@ -146,9 +155,7 @@ class Plan:
         if self.objective.convex and setup.evaluation.every == 1 and setup.evaluation.comparators is None:
             self._warn(None, "Regret is not measured: the best model could not be certified.")
         compute_s = max(distribution.quantile(0.5) for distribution in set(self._compute_s))
-        if sentence := stages_warning(
-            setup.network, graphs.numbered(1), self.objective.initial_model.nbytes, compute_s
-        ):
+        if sentence := stages_warning(setup.network, graphs.numbered(1), self._wire_bytes(None), compute_s):
             self._warn(None if algorithm.network is None else setup.label, sentence)
         if setup.has_server:
             return

@@ -13,6 +13,8 @@ from desim.measure.evaluation import Evaluation
 from desim.network.network import Network
 from desim.problems.problem import Problem
 
+_MOST_MODEL_BYTES = 1e13  # The trace adds bytes up in 64 bits.
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -21,7 +23,8 @@ class Scenario:
     `compute_s` is the simulated time of one minibatch gradient, for all clients or as a list with one each. A client
     waits up to `patience_s` for its neighbours, by default enough for slow messages; `round_s` sets a fixed timetable
     instead. A run ends after `rounds`, at `stop_s`, or when its curve reaches `stop_accuracy`. A message more
-    than `horizon_rounds` ahead of a client that gathers is dropped.
+    than `horizon_rounds` ahead of a client that gathers is dropped. With `model_bytes`, messages are sized as if the
+    model were that large, while the problem's own does the learning.
     """
 
     network: Network
@@ -36,6 +39,7 @@ class Scenario:
     stop_s: float | None = None
     stop_accuracy: float | None = None
     horizon_rounds: int = 64
+    model_bytes: float | None = None
 
     def __post_init__(self) -> None:
         checks.instance("network", self.network, Network, "a ds.Network, such as ds.Network(ds.ring(8))")
@@ -58,6 +62,8 @@ class Scenario:
             checks.positive("stop_s", self.stop_s)
         if self.stop_accuracy is not None:
             checks.fraction("stop_accuracy", self.stop_accuracy)
+        if self.model_bytes is not None:
+            checks.between("model_bytes", self.model_bytes, 1, _MOST_MODEL_BYTES)
 
 
 def compute_times(scenario: Scenario) -> list[Distribution]:

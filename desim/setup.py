@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from desim.client.algorithm import Algorithm
+from desim.client.stand_in import StandIn
 from desim.distributions import Distribution
 from desim.measure.evaluation import EvaluationPlan
 from desim.network.network import Network
@@ -27,6 +28,7 @@ class Setup:
     evaluation: EvaluationPlan
     stop_s: float | None
     stop_accuracy: float | None
+    stand_in: StandIn | None = None
 
     @property
     def has_server(self) -> bool:

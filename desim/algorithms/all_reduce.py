@@ -12,6 +12,7 @@ from desim.client.algorithm import Algorithm, Options, Program, Step
 from desim.client.client import Client
 from desim.client.message import Message
 from desim.client.optimizers import Optimizer
+from desim.client.stand_in import piece
 
 
 class AllReducing(Algorithm):
@@ -58,9 +59,9 @@ class AllReducing(Algorithm):
         def is_piece(message: Message) -> bool:
             return message.round == t
 
-        def forward(hop: int, piece: Array, of_statistics: Array) -> None:
+        def forward(hop: int, of_model: Array, of_statistics: Array) -> None:
             if hop <= last_hop:
-                values: dict[str, Array | bytes] = {str(hop): piece}  # Compression keeps its state by name.
+                values: dict[str, Array | bytes] = {str(hop): piece(of_model, size)}  # Compression keeps state by name.
                 if statistics.size:
                     values["statistics"] = of_statistics.tobytes()  # Bytes are not compressed.
                 client.relay(ring[(place + 1) % size], copies=self.copies, retries=self.retries, **values)

@@ -18,16 +18,17 @@ _ARRAYS, _NUMBERS = (np.ndarray, list, tuple), (int, float, np.number, np.bool_)
 class Message:
     """Named values from `src`, sent in its `round`. Read one as `message["x"]`; arrays are read-only."""
 
-    __slots__ = ("bytes", "round", "src", "stamp", "statistics", "values")
+    __slots__ = ("bytes", "entries", "round", "src", "stamp", "statistics", "values")
 
     def __init__(self, src: int, round: int, stamp: int, values: dict[str, Any], size_bytes: int) -> None:
         self.src, self.round, self.values, self.bytes = src, round, values, size_bytes
         self.stamp = stamp  # Orders the exchanges of a run: round × EXCHANGES_PER_ROUND + the exchange in that round.
         self.statistics: Array | None = None  # BatchNorm's, which the engine sends beside a model.
+        self.entries: dict[str, int] | None = None  # Under `model_bytes`, how many each array stands for.
 
     def rewritten(self, values: dict[str, Any], size_bytes: int) -> "Message":
         other = Message(self.src, self.round, self.stamp, values, size_bytes)
-        other.statistics = self.statistics
+        other.statistics, other.entries = self.statistics, self.entries
         return other
 
     def __getitem__(self, name: str) -> Any:

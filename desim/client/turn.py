@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from desim.client.message import EXCHANGES_PER_ROUND, Message, freeze
 from desim.client.optimizers import Optimizer, State
 from desim.client.requests import Receive, Request
+from desim.client.stand_in import StandIn
 from desim.errors import AlgorithmError
 
 MAX_ACTIONS_PER_ROUND = 100_000
@@ -28,12 +29,12 @@ class Turn:
 
     __slots__ = (  # noqa: RUF023
         "_node", "_max_actions", "_has_request", "counts_rounds", "out_of_rounds", "_round", "last_sent", "actions",
-        "broadcasts", "_gathers", "_answers", "_known", "untouched", "_held", "optimizer_states",
+        "broadcasts", "_gathers", "_answers", "_known", "untouched", "_held", "optimizer_states", "_stand_in",
     )  # fmt: skip
 
-    def __init__(self, node: int, clients: int) -> None:
+    def __init__(self, node: int, clients: int, stand_in: StandIn | None = None) -> None:
         self._node, self._max_actions = node, MAX_ACTIONS_PER_ROUND + _ACTIONS_PER_CLIENT * clients
-        self._has_request = False
+        self._stand_in, self._has_request = stand_in, False
         self.out_of_rounds = False  # Whether a report has ended the last round.
         self._known: set[tuple[object, ...]] = set()  # A round's later exchanges, by number and names.
         self._held: Callable[[], None] | None = None  # Sends a broadcast whose exchange is not known yet.
@@ -93,7 +94,10 @@ class Turn:
             self._release()
             self._answers |= self.seems_an_answer(values)
         stamp = self._round * EXCHANGES_PER_ROUND + self._gathers - self._answers
+        entries = None if self._stand_in is None else self._stand_in.entries_of(values)
         self.last_sent = Message(self._node, self._round, stamp, values, freeze(values))
+        if entries and self._stand_in is not None:
+            self._stand_in.resize(self.last_sent, entries)
         return self.last_sent
 
     def hold(self, send: Callable[[], None]) -> None:

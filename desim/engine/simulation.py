@@ -157,7 +157,7 @@ class _Simulation:
             jobs.nominal_records,
         )
         for id, sampler in enumerate(samplers):
-            node = Node(id, sampler.seed, Turn(id, network.clients), services)
+            node = Node(id, sampler.seed, Turn(id, network.clients, setup.stand_in), services)
             self._supervisor.start(node, Client(facts, node, node.turn))
 
         if on_round is not None:

@@ -15,6 +15,7 @@ from desim.views.analysis import Analysis
 from desim.views.folder.run_folder import RunFolder
 from desim.views.folder.run_set import Member, RunSet
 from desim.views.run import Run
+from desim.views.summary import stand_in_notes
 from desim.views.tables import comparing
 
 
@@ -74,7 +75,7 @@ class Comparison(Analysis):
         return f"<Comparison of {len(self.runs)} runs in {variants} variants: {self.status}>"
 
     def __str__(self) -> str:
-        return terminal.comparison_text(self.summary, self.info) or repr(self)
+        return terminal.comparison_text(self.summary, self.info, stand_in_notes(self.runs)) or repr(self)
 
     def _repr_html_(self) -> str:
         from desim.views.report.page import comparison_card

@@ -105,8 +105,8 @@ def algorithm_notes(run: RunFolder) -> dict[str, str]:
 
 
 def sample_notes(run: RunFolder) -> list[str]:
-    """Wherever the measurements are of a sample."""
-    notes = []
+    """Wherever the measurements are of a sample or a stand-in."""
+    notes = stand_in_notes([run])
     samples: dict[str, list[str]] = {}
     for entry in run.info["algorithms"]:
         evaluation = entry.get("evaluation") or {}
@@ -124,6 +124,23 @@ def sample_notes(run: RunFolder) -> list[str]:
     if records and records < run.clients["records"].sum():
         notes.append(f"Loss was measured on a sample of {records:,} training records.")
     return notes
+
+
+def stand_in_notes(runs: Iterable[RunFolder]) -> list[str]:
+    scaled = [run.info["settings"] for run in runs if "model_bytes" in run.info["settings"]]
+    if not scaled:
+        return []
+    large, each, small = (
+        formatting.listing(list(map(formatting.size, sorted(set(sizes)))))
+        for sizes in zip(
+            *((s["model_bytes"], s["parameter_bytes"], s["parameter_bytes"] * s["dimension"]) for s in scaled),
+            strict=True,
+        )
+    )
+    return [
+        f"The model's size is a stand-in: times and traffic are for {large}, at {each} a parameter. "
+        f"The model that learnt has {small}."
+    ]
 
 
 def paragraphs(info: dict[str, Any]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -57,7 +58,7 @@ def run_text(run: RunFolder) -> str:
     return _printable("\n\n".join(block for block in blocks if block))
 
 
-def comparison_text(summaries: pd.DataFrame, info: dict[str, Any]) -> str:
+def comparison_text(summaries: pd.DataFrame, info: dict[str, Any], notes: Iterable[str] = ()) -> str:
     """Means over seeds, or nothing if no run has ended."""
     ended = not_failed(summaries)
     if ended.empty:
@@ -74,6 +75,7 @@ def comparison_text(summaries: pd.DataFrame, info: dict[str, Any]) -> str:
         if (ended["status"] == status).any():
             table[status] = grouped["status"].agg(lambda statuses, status=status: (statuses == status).sum())
     rest = f"\n... and {len(table) - PRINTED_ROWS} more" if len(table) > PRINTED_ROWS else ""
+    rest += "".join(f"\n\n{_wrap(note)}" for note in notes)
     return _printable(f"Means over seeds\n{table.reset_index().head(PRINTED_ROWS).to_string(index=False)}{rest}")
 
 

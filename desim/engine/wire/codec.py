@@ -42,14 +42,19 @@ class Codec:
         values, size_bytes = dict(message.values), message.bytes
         self._encoded += 1
         for name, value in message.values.items():
-            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 1:
+            if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+                continue
+            compression, packed_bytes = self._compression_of(name, message.round), value.nbytes
+            if value.size > 1:
                 key, start = (dst, name, value.size), self._start(name, value.size, value.dtype)
-                compression = self._compression_of(name, message.round)
                 patch, memory = compression.compress(value.ravel(), start, self._memories.get(key), self._rng)
                 if compression.error_feedback:
                     self._memories[key] = memory
-                values[name] = _Packed(patch, value.shape, self._encoded)
-                size_bytes += patch.size_bytes - value.nbytes
+                values[name], packed_bytes = _Packed(patch, value.shape, self._encoded), patch.size_bytes
+            if message.entries is None or (entries := message.entries.get(name)) is None:
+                size_bytes += packed_bytes - value.nbytes
+            elif entries > 1:
+                size_bytes += compression.scaled_bytes(value, packed_bytes, entries) - entries * value.itemsize
         return message.rewritten(values, size_bytes)
 
     def decode(self, message: Message) -> Message:

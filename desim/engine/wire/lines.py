@@ -4,11 +4,14 @@ import math
 from collections import deque
 from collections.abc import Callable
 
+import numpy as np
+
 from desim.distributions import Quantity, Uniform, draws
 from desim.engine.clock import DEADLINE
 from desim.network.link import GilbertElliott, Link
 
 _UNIFORM = Uniform(0, 1)
+_MOST_PACKETS_DRAWN = 1000
 
 
 class AccessLine:
@@ -91,9 +94,22 @@ class OutgoingLinks:
         if not isinstance(loss, GilbertElliott):
             return self.loss_draw() >= (1 - loss) ** packets
         bad = self._in_bad_state[dst] if dst in self._in_bad_state else self.loss_draw() < loss.bad_share
+        if packets > _MOST_PACKETS_DRAWN:
+            return self._loses_any(dst, loss, bad, packets)
         survival = 1.0
         for _ in range(packets):
             bad = self.loss_draw() >= loss.p_good if bad else self.loss_draw() < loss.p_bad
             survival *= 1 - (loss.loss_bad if bad else loss.loss_good)
         self._in_bad_state[dst] = bad
         return self.loss_draw() >= survival
+
+    def _loses_any(self, dst: int, loss: GilbertElliott, bad: bool, packets: int) -> bool:
+        """One draw among the four outcomes: lost or not, and the chain's state afterwards."""
+        moves = np.array([[1 - loss.p_bad, loss.p_bad], [loss.p_good, 1 - loss.p_good]])
+        whole, any_fate = (
+            np.linalg.matrix_power(step, packets)[int(bad)]
+            for step in (moves * [1 - loss.loss_good, 1 - loss.loss_bad], moves)
+        )
+        outcome = int((np.cumsum([*whole, any_fate[0] - whole[0]]) <= self.loss_draw()).sum())
+        self._in_bad_state[dst] = outcome % 2 == 1
+        return outcome >= 2

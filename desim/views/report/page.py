@@ -185,6 +185,7 @@ def _comparison_table(comparison: RunSet) -> dict[str, Any]:
         "One seed gives no interval. "
         "A run that diverged, or whose clients were all down, may have no result to average."
     ]
+    notes += summary.stand_in_notes(comparison.runs)
     notes += [f"These are the first {MAX_ROWS} of {len(rows):,} rows."] if len(rows) > MAX_ROWS else []
     headings = [*(_interval_column(result)[0] for result in results), "seeds"]
     return {"headings": headings, "rows": rows[:MAX_ROWS], "notes": notes}
