@@ -139,6 +139,16 @@ def client_tables(plan: Plan) -> dict[str, pa.Table]:
     }
 
 
+def places(setup: Setup, until_s: float) -> pa.Table:
+    """The paths of clients that move, or else the coordinates of the sites that have any."""
+    names, rows = ["client", "time_s", "x_m", "y_m"], setup.network.topology.waypoints(until_s, setup.seed)
+    if not rows:
+        names[2:] = ["latitude", "longitude"]
+        rows = [(node, 0.0, *place) for node, place in sorted(setup.network.coordinates.items()) if node < setup.nodes]
+    columns = dict(zip(names, zip(*rows, strict=True), strict=False))
+    return schema.table(schema.PLACES, columns | {"algorithm": [setup.label] * len(rows)})
+
+
 def graph_parts(graphs: Graphs, label: str | None, first: int) -> Iterator[pa.Table]:
     """The graphs from number `first` to the highest that was used."""
     numbers, pending, rows = graphs.distinct(graphs.highest)[first - 1 :], [], 0

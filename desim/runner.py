@@ -193,6 +193,8 @@ class _Recording:
             parts = manifest.graph_parts(setup.graphs, setup.label, 1)
         for part in parts:
             writer.append("graphs", part)
+        if len(places := manifest.places(setup, summary["time_s"])):
+            writer.append("places", places)
         self._write_models(writer, entry, outcome.models, outcome.rest)
         self._summary.append(summary)
         self._write_summary(writer)

@@ -58,6 +58,7 @@ def scenario(
             link=ds.Link(loss=loss),
             jitter=0.1,
             uplink_bps=uplink_mbps * 1e6,
+            coordinates=None if file else CITIES,
         )
     return ds.Scenario(
         network=network,

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import count
 from typing import Any
 
 from desim.engine.clock import FAULT, Clock
@@ -26,6 +27,7 @@ class Faults:
     ) -> None:
         self._clock, self._log, self._liveness, self._rounds = clock, log, liveness, rounds
         self._links, self._computer, self._nodes = links, computer, len(liveness.down)
+        self._sides = count()
         self.struck: News[[]] = News()  # A node or a link has changed.
 
     def start(self, network: Network, seed: int) -> None:
@@ -50,7 +52,7 @@ class Faults:
             case CutEach(spells_of):
                 self._links.first_used.subscribe(lambda src, dst: self._plan(Cut(src, dst, spells_of(src, dst))))
             case Split():
-                self._play([effect.spell], partial(self._switch_partition, effect))
+                self._play([effect.spell], partial(self._switch_partition, effect, next(self._sides)))
 
     def _play(self, spells: Iterable[Spell], switch: Switch) -> None:
         """Schedule one spell at a time, since random ones never run out. One that is under way begins now."""
@@ -95,10 +97,11 @@ class Faults:
             self._record("link_down" if cut else "link_up", src, src=src, dst=dst)
         self._links_changed()
 
-    def _switch_partition(self, split: Split, begins: bool, end_s: float) -> None:
+    def _switch_partition(self, split: Split, side: int, begins: bool, end_s: float) -> None:
         self._links.switch_split(split, begins)
+        reason = "outgoing" if split.one_way else "both"
         for node in split.side:
-            self._record("partition" if begins else "heal", node, reason="outgoing" if split.one_way else "both")
+            self._record("partition" if begins else "heal", node, reason=reason, value=side)
         if begins:
             self._links.split.tell()
         self._links_changed()

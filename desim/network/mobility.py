@@ -54,9 +54,19 @@ class RandomWaypoint(TimedTopology):
 
     def positions(self, time_s: float, seed: int = 0) -> Array:
         """Each client's two coordinates in metres."""
+        return np.array([walk.at(time_s) for walk in self._walks_of(seed)])
+
+    def waypoints(self, until_s: float, seed: int) -> list[tuple[int, float, float, float]]:
+        return [
+            (client, time_s, *walk.at(time_s))
+            for client, walk in enumerate(self._walks_of(seed))
+            for time_s in walk.turns_s(until_s)
+        ]
+
+    def _walks_of(self, seed: int) -> list["_Walk"]:
         if seed not in self._walks:
             self._walks = {seed: [_Walk(self, stream(seed, "walk", client)) for client in range(self.clients)]}
-        return np.array([walk.at(time_s) for walk in self._walks[seed]])
+        return self._walks[seed]
 
     def links_at(self, time_s: float, seed: int) -> tuple[Array, Array]:
         positions = self.positions(math.floor(time_s / self.step_s + 1e-9) * self.step_s, seed)
@@ -92,6 +102,11 @@ class _Walk:
 
     def _anywhere(self) -> complex:
         return complex(*self._rng.uniform(0, self._model.area_m, 2))
+
+    def turns_s(self, until_s: float) -> list[float]:
+        """When it set out or arrived, and `until_s`."""
+        self.at(until_s)
+        return sorted({*self._times_s[: bisect_right(self._times_s, until_s)], until_s})
 
     def at(self, time_s: float) -> tuple[float, float]:
         while self._times_s[-1] <= time_s:

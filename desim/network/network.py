@@ -9,6 +9,7 @@ from scipy import sparse
 
 from desim import checks
 from desim.errors import SettingError
+from desim.network.coordinates import by_number
 from desim.network.faults import Fault, Site
 from desim.network.graph import RoundGraph
 from desim.network.link import Link, LinkSchedule
@@ -32,6 +33,8 @@ class Network:
 
     `mixing` sets the weights that clients give each other: "metropolis", "uniform", "lazy", "edges" (the graph's own),
     a matrix, or a function of the `round`, the `graph` or both that gives a matrix.
+
+    `coordinates` gives sites a (latitude, longitude), at which the replay draws them. It changes no result.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Network:
         sites: Sequence[str] | None = None,
         transport: TCP | None = None,
         mixing: Any = None,
+        coordinates: Mapping[Site, tuple[float, float]] | None = None,
     ) -> None:
         self.topology = with_mixing(as_topology(topology), mixing)
         self.clients = self.topology.clients
@@ -54,6 +58,7 @@ class Network:
         if len(self.sites) != self.clients:
             raise SettingError(f"sites has {len(self.sites)} names for {self.clients} clients")
         self._numbers = {SERVER: self.clients} | {site: number for number, site in enumerate(self.sites)}
+        self.coordinates = self.topology.coordinates | by_number(coordinates, self.number)
         self.link = link
         checks.instance("links", links or {}, Mapping, "a dict, such as {(0, 1): ds.Link(loss=0.1)}")
         self.links = {self._ends(pair): settings for pair, settings in (links or {}).items()}

@@ -13,6 +13,7 @@ from scipy import sparse
 from desim import checks
 from desim.arrays import Array
 from desim.errors import SettingError
+from desim.network.coordinates import of_node
 from desim.network.graph import RoundGraph
 
 _BYTES_PER_CLIENT = 8_000
@@ -37,6 +38,15 @@ class Topology(ABC):
     @cached_property
     def sites(self) -> tuple[str, ...]:
         return tuple(map(str, range(self.clients)))
+
+    @cached_property
+    def coordinates(self) -> dict[int, tuple[float, float]]:
+        """The latitude and longitude of each client whose node had them."""
+        return {}
+
+    def waypoints(self, until_s: float, seed: int) -> list[tuple[int, float, float, float]]:
+        """If the clients move: (client, time_s, x_m, y_m), between which each goes straight and at one speed."""
+        return []
 
     @abstractmethod
     def graph(self, round: int, seed: int) -> RoundGraph: ...
@@ -84,6 +94,7 @@ class _ByFunction(Topology):
         self._numbers = _number_nodes([first := function(1)])
         self.has_edge_weights = _convert(first, self._numbers).edge_weights is not None
         self.clients, self.sites = len(self._numbers), site_names(list(self._numbers))
+        self.coordinates = _coordinates([first], self._numbers)
 
     def graph(self, round: int, seed: int) -> RoundGraph:
         graph = self._function(round)
@@ -109,7 +120,9 @@ def as_topology(topology: Any) -> Topology:
         return Cycle(repr(graphs), [graph.graph(1, 0) for graph in graphs])
     numbers = _number_nodes(graphs)
     name = str(graphs[0]) if len(graphs) == 1 else f"{len(graphs)} graphs in turn"
-    return Cycle(name, [_convert(graph, numbers) for graph in graphs], site_names(list(numbers)))
+    cycle = Cycle(name, [_convert(graph, numbers) for graph in graphs], site_names(list(numbers)))
+    cycle.coordinates = _coordinates(graphs, numbers)
+    return cycle
 
 
 def site_names(nodes: Sequence[Hashable]) -> tuple[str, ...]:
@@ -132,6 +145,11 @@ def _number_nodes(graphs: Sequence[nx.Graph]) -> dict[Hashable, int]:
     if all(isinstance(node, Integral) for node in nodes):
         nodes.sort()
     return {node: number for number, node in enumerate(nodes)}
+
+
+def _coordinates(graphs: Sequence[nx.Graph], numbers: dict[Hashable, int]) -> dict[int, tuple[float, float]]:
+    nodes = ((node, attributes) for graph in graphs for node, attributes in graph.nodes(data=True) if attributes)
+    return {numbers[node]: place for node, attributes in nodes if (place := of_node(attributes))}
 
 
 def _convert(graph: nx.Graph, numbers: dict[Hashable, int]) -> RoundGraph:

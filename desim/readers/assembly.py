@@ -1,7 +1,7 @@
 """From what a file says to a Network: the chosen sites, who talks to whom, and where the server is."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 from numbers import Integral
@@ -15,6 +15,7 @@ from desim.distributions import Empirical, LogNormal, Quantity
 from desim.errors import SettingError
 from desim.files.names import some
 from desim.network.contacts import Contacts
+from desim.network.coordinates import Coordinates, by_number
 from desim.network.faults import Site
 from desim.network.link import Link, LinkSchedule
 from desim.network.network import SERVER, Network
@@ -36,6 +37,7 @@ class Choices:
     link: Link = field(default_factory=Link)
     jitter: float = 0.0
     passed_on: dict[str, Any] = field(default_factory=dict)
+    coordinates: Mapping[Site, Coordinates] | None = None
 
 
 def assemble(measured: Measured, choices: Choices, notes: list[str]) -> Network:
@@ -52,8 +54,11 @@ def assemble(measured: Measured, choices: Choices, notes: list[str]) -> Network:
         names[names.index(SERVER)] = f"{SERVER} site"
         notes.append(f"the site {SERVER!r} is called '{SERVER} site', since that name is kept for FedAvg's server")
     _check_link(measured, choices, notes)
+    known = measured.coordinates | by_number(choices.coordinates, lambda at: _find(measured.sites, at, "coordinates"))
+    places: dict[Site, Coordinates] = {client: known[site] for client, site in enumerate(chosen) if site in known}
     if measured.contacts is not None:
-        return _over_contacts(measured.contacts, chosen, names, choices)
+        contacts = _over_contacts(measured.contacts, chosen, names, choices)
+        return Network(contacts, choices.link, coordinates=places, **choices.passed_on)
 
     routes = Routes(measured)
     position = {site: client for client, site in enumerate(chosen)}
@@ -84,7 +89,8 @@ def assemble(measured: Measured, choices: Choices, notes: list[str]) -> Network:
     ]:
         notes.append(f"a server at {measured.sites[server]} has no route to or from {some(lost)}")
     links = {pair: _link(history, choices) if history else _DEAD for pair, history in histories.items()}
-    return Network(topology, choices.link, links=links, sites=names, **choices.passed_on)
+    places |= {SERVER: known[server]} if server in known else {}
+    return Network(topology, choices.link, links=links, sites=names, coordinates=places, **choices.passed_on)
 
 
 def _find(names: Sequence[str], site: Site, setting: str) -> int:
@@ -139,7 +145,7 @@ def _check_link(measured: Measured, choices: Choices, notes: list[str]) -> None:
             notes.append(f"the {name} of link= is not used, since the file gives one for every link")
 
 
-def _over_contacts(contacts: Intervals, chosen: Sequence[int], names: Sequence[str], choices: Choices) -> Network:
+def _over_contacts(contacts: Intervals, chosen: Sequence[int], names: Sequence[str], choices: Choices) -> Contacts:
     if choices.overlay is not None or choices.server is not None:
         raise SettingError("overlay= and server= need measured links, and a contact trace has only meetings")
     position = np.full(max(contacts.src.max(), contacts.dst.max(), *chosen) + 1, -1)
@@ -148,8 +154,7 @@ def _over_contacts(contacts: Intervals, chosen: Sequence[int], names: Sequence[s
     kept = (src >= 0) & (dst >= 0)
     if not kept.any():
         raise SettingError("the chosen sites never meet each other")
-    topology = Contacts(names, src[kept], dst[kept], contacts.start_s[kept], contacts.end_s[kept], contacts.step_s)
-    return Network(topology, choices.link, **choices.passed_on)
+    return Contacts(names, src[kept], dst[kept], contacts.start_s[kept], contacts.end_s[kept], contacts.step_s)
 
 
 def _graph(clients: int, pairs: Sequence[Pair], names: Sequence[str], notes: list[str]) -> nx.Graph:

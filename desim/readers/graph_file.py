@@ -10,6 +10,7 @@ import numpy as np
 
 from desim import checks
 from desim.errors import FileError
+from desim.network.coordinates import NAMES, on_globe
 from desim.readers.attributes import Attributes
 from desim.readers.edge_list import is_directed
 from desim.readers.measured import Hints, Measured, Measurement, Pair, distinct_names, mirrored
@@ -43,7 +44,9 @@ def read_graph(file: Path, graph: nx.Graph, format: str, hints: Hints, notes: li
     checks.fits_in_memory(f"reading {file}", 64 * len(keys) * len(edges))
     columns = {str(key): [str(data.get(key, defaults.get(key, ""))).strip() for *_, data in edges] for key in keys}
     attributes = Attributes(columns, len(edges), str(file), place, hints, measured.reading, notes)
-    north, east = np.radians([_coordinates(file, node) for node in nodes])[[edge[:2] for edge in edges]].T
+    degrees = [_coordinates(file, node) for node in nodes]
+    measured.coordinates = {site: place for site, place in enumerate(degrees) if on_globe(*place)}
+    north, east = np.radians(degrees)[[edge[:2] for edge in edges]].T
     haversine = (
         np.sin((north[0] - north[1]) / 2) ** 2 + np.cos(north).prod(axis=0) * np.sin((east[0] - east[1]) / 2) ** 2
     )
@@ -76,13 +79,9 @@ def _defaults(graph: nx.Graph, part: str) -> dict[str, Any]:
 
 def _coordinates(file: Path, node: dict[str, Any]) -> tuple[float, float]:
     """In degrees; NaN if there are none."""
-    given = [
-        next((node[key] for key in keys if node.get(key) is not None), "")
-        for keys in (("latitude", "lat"), ("longitude", "lon", "lng", "long"))
-    ]
+    given = [next((node[key] for key in keys if node.get(key) is not None), "") for keys in NAMES]
     try:
         north, east = (float(str(value).replace(",", ".") or "nan") for value in given)
     except ValueError:
         raise FileError(f"{file}: the coordinates {given} of {node.get('label', 'a node')} are not numbers") from None
-    # Some collections keep a drawing's x and y under these names.
-    return (north, east) if abs(north) <= 90 and abs(east) <= 360 else (math.nan, math.nan)
+    return (north, east) if on_globe(north, east) else (math.nan, math.nan)

@@ -44,6 +44,7 @@ class Measured:
     contacts: Intervals | None = None
     # The latency from a site to itself, where a matrix's diagonal gives one.
     local_s: dict[int, float] = field(default_factory=dict)
+    coordinates: dict[int, tuple[float, float]] = field(default_factory=dict)
     # How the file was understood, for `desim inspect`.
     reading: dict[str, str] = field(default_factory=dict)
 

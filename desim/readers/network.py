@@ -38,6 +38,7 @@ def read_network(
     queue_messages: int | None = None,
     faults: Sequence[Fault] = (),
     transport: TCP | None = None,
+    coordinates: Mapping[Site, tuple[float, float]] | None = None,
 ) -> Network:
     """A network from a latency matrix, an edge list, a graph file or a contact trace; or from a list of matrices that
     follow each other in time. Whatever had to be assumed is named in a warning.
@@ -57,6 +58,7 @@ def read_network(
         server: Where FedAvg's server is. By default, at the site whose slowest round trip is shortest.
         link: The loss, bandwidth, packet size or latency of links for which the file gives none.
         jitter: Makes each latency the median of a log-normal distribution with this sigma.
+        coordinates: The (latitude, longitude) of any of the file's sites, for the replay. By default the file's own.
 
     The remaining arguments are those of `Network`.
     """
@@ -71,7 +73,8 @@ def read_network(
         "queue_messages": queue_messages,
     }
     passed_on["transport"] = transport
-    choices = Choices(sites, overlay, server, Link() if link is None else link, jitter, passed_on | {"faults": faults})
+    link = Link() if link is None else link
+    choices = Choices(sites, overlay, server, link, jitter, passed_on | {"faults": faults}, coordinates)
     notes: list[str] = []
     sources = [read_source(file, sheet, notes) for file in paths]
     network = assemble(read_measured(sources, hints, notes), choices, notes)

@@ -62,7 +62,7 @@ class EventLog:
         target: int = NULL,
         value: float = math.nan,
     ) -> None:
-        """`value` is a slowdown's factor, and the duration of any other kind."""
+        """`value` is a slowdown's factor, a partition's number, and the duration of any other kind."""
         why = NULL if reason is None else REASON[reason]
         details = pack_details(NULL, age, why, origin, target, NULL, value)
         self.rows += pack(time_s, KIND[kind], round, client, src, dst, NULL, details)
@@ -104,14 +104,16 @@ class EventLog:
 
     def _table(self, rows: Array, kinds: Array, releases: dict[int, tuple[Any, ...]], spent: Array) -> pa.Table:
         count, slowdowns = len(rows), kinds == KIND["slowdown"]
+        sides = (kinds == KIND["partition"]) | (kinds == KIND["heal"])
         columns = {
             "algorithm": words(np.zeros(count, dtype=np.int8), (self._label,)),
             "seq": pa.array(np.arange(self._written, self._written + count)),
             "time_s": pa.array(np.ascontiguousarray(rows["time_s"])),
             "kind": words(kinds, KINDS),
             "reason": words(np.ascontiguousarray(rows["reason"]), REASONS),
-            "duration_s": nullable(rows["value"].copy(), ~(np.isnan(rows["value"]) | slowdowns)),
+            "duration_s": nullable(rows["value"].copy(), ~(np.isnan(rows["value"]) | slowdowns | sides)),
             "slowdown": nullable(rows["value"].copy(), slowdowns),
+            "side": nullable(np.where(sides, np.nan_to_num(rows["value"]), 0).astype(np.int64), sides),
         }
         for name in ("round", "client", "src", "dst", "message", "bytes", "age", "origin", "target", "relay"):
             values = rows[name].astype(np.int64)

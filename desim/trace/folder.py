@@ -25,6 +25,7 @@ SCHEMAS = {
     "curve": schema.CURVE,
     "waits": schema.WAITS,
     "graphs": schema.GRAPHS,
+    "places": schema.PLACES,
     "summary": schema.SUMMARY,
     "clients": schema.CLIENTS,
     "split": schema.SPLIT,

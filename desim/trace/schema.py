@@ -47,6 +47,7 @@ EVENTS = pa.schema(
         "queued_s": pa.float64(),
         "transmit_s": pa.float64(),
         "retransmitted_bytes": pa.int64(),
+        "side": pa.int64(),
     }
 )
 METRICS = pa.schema(
@@ -146,6 +147,10 @@ WAITS = pa.schema(
 )
 GRAPHS = pa.schema(
     {"algorithm": pa.string(), "round": pa.int64(), "src": pa.int64(), "dst": pa.int64(), "weight": pa.float64()}
+)
+PLACES = pa.schema(
+    {"algorithm": pa.string(), "client": pa.int64()}
+    | dict.fromkeys(("time_s", "x_m", "y_m", "latitude", "longitude"), pa.float64())
 )
 CLIENTS = pa.schema({"client": pa.int64(), "site": pa.string(), "records": pa.int64()})
 SPLIT = pa.schema({"client": pa.int64(), "label": pa.string(), "records": pa.int64()})

@@ -136,7 +136,7 @@ class RunWriter:
                 store_schema=False,
                 use_dictionary=[field.name for field in table.schema if pa.types.is_dictionary(field.type)],
                 column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
-                write_statistics=["algorithm", "round", "time_s"],
+                write_statistics=["algorithm", "round", "time_s", "wait"],
                 compression="zstd",
                 compression_level=1,
             )
