@@ -59,7 +59,8 @@ def scenario(
             print(_interrupted(folder, is_named=out is not None), file=sys.stderr)
         raise
     print(result)
-    print(f"\nRun folder: {folder}\nPicture:    {folder / 'overview.png'}\nReplay it:  desim report {folder}")
+    picture = folder / ("picture.png" if (folder / "picture.png").exists() else "overview.png")
+    print(f"\nRun folder: {folder}\nPicture:    {picture}\nReplay it:  desim report {shlex.quote(str(folder))}")
 
 
 def _interrupted(folder: Path, *, is_named: bool) -> str:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -168,3 +169,9 @@ def test_a_command_for_one_run_points_into_a_sweep(desim_main, tmp_path, name):
     (tmp_path / "sweep.json").write_text("{}")
     code, printed = desim_main(name, tmp_path)
     assert code == 1 and f"one of its runs, which are in {tmp_path / 'runs'}" in printed
+
+
+def test_a_lesson_names_its_own_picture(desim_main):
+    _, printed = desim_main("scenario", "lessons/01_topology.py", "--only", "ring", "--out", "here")
+    assert f"Picture:    {Path('here', 'picture.png')}" in printed and "overview.png" not in printed
+    assert Path("here", "picture.png").is_file()
