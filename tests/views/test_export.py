@@ -26,6 +26,13 @@ def test_markdown_renders_back_to_the_same_text(tmp_path):
     assert [[(part.type, part.content) for part in cell] for cell in cells] == [[("text", x)] for x in TABLE["=name"]]
 
 
+def test_latex_has_commands_for_greek_letters_and_signs(tmp_path):
+    table = pd.DataFrame({"λ ≤ ∞": ["ΛΑ ℓ₁ 10⁻⁵", "--only"]})
+    lines = ds.export(table, tmp_path / "table.tex").read_text(encoding="ascii").splitlines()
+    assert lines[2] == r"$\lambda$ $\leq$ $\infty$ \\" and lines[5] == r"-{}-only \\"
+    assert lines[4] == r"$\Lambda$A $\ell$\textsubscript{1} 10\textsuperscript{$-$}\textsuperscript{5} \\"
+
+
 def test_latex_is_escaped(tmp_path):
     lines = ds.export(TABLE, tmp_path / "table.tex").read_text().splitlines()
     assert lines[0] == r"\begin{tabular}{lr}"
