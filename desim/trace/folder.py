@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from desim.arrays import Array
@@ -17,6 +18,7 @@ from desim.trace import parts, schema
 
 MANIFEST = "run.json"
 SCENARIO_COPY = "scenario.py"
+NARROWED = "narrowed_to"  # A key that no file has: a reader adds it to `info`, to see only those labels' rows.
 # A new table needs only a line here. Folders from before it existed read it as empty, and a new column as null.
 SCHEMAS = {
     "events": schema.EVENTS,
@@ -84,6 +86,9 @@ def schema_of(run: Opened, name: str) -> pa.Schema:
 
 def scan(run: Opened, name: str, columns: Sequence[str] | None = None, filter: Any = None) -> Iterator[pa.RecordBatch]:
     """A table's rows in order, a part at a time, so that memory does not grow with the length of a run."""
+    if NARROWED in run.info and "algorithm" in SCHEMAS[name].names:
+        wanted = pc.field("algorithm").isin(run.info[NARROWED]) | pc.field("algorithm").is_null()
+        filter = wanted if filter is None else filter & wanted
     for part in parts.of_table(run.folder, run.info, name):
         with _reading(run, part) as path:
             table = pq.read_table(

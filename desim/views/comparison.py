@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -16,7 +16,8 @@ from desim.views.folder.run_folder import RunFolder
 from desim.views.folder.run_set import Member, RunSet
 from desim.views.run import Run
 from desim.views.summary import stand_in_notes
-from desim.views.tables import comparing
+from desim.views.table_formats import TextTable
+from desim.views.tables import choosing, comparing, deviations
 
 
 class Comparison(Analysis):
@@ -59,6 +60,30 @@ class Comparison(Analysis):
         """Only the runs whose knobs have these values. A knob may be named as its column is, ``knob_<name>``."""
         chosen = self._set.where(knobs)
         return Comparison(chosen.members, info=chosen.info)
+
+    def best(
+        self,
+        by: str = "loss",
+        *,
+        over: str | Iterable[str] | None = None,
+        seeds: Iterable[int] | None = None,
+        maximise: bool | None = None,
+    ) -> Comparison:
+        """Each algorithm at the knobs with its best mean ``by`` on ``seeds``, and only its runs on the other seeds.
+
+        ``seeds`` defaults to the first half. ``over`` names the knobs to choose, by default all that vary; there is a
+        choice for each setting of the rest. Accuracies are maximised, and a measure of your own needs ``maximise``.
+        """
+        chosen = choosing.best(self._set, by, over, seeds, maximise)
+        return Comparison(chosen.members, info=chosen.info)
+
+    def table(self, *results: str) -> pd.DataFrame:
+        """Columns of the summary as text, mean ± standard deviation over seeds.
+
+        By default they are accuracy, loss, epsilon, bytes and your own measures. Print the table, pass it to
+        ``ds.export``, or call its ``to_markdown()`` or ``to_latex()``.
+        """
+        return TextTable(deviations.table(self._set, results))
 
     def report(self, path: str | Path | None = None) -> Path:
         """Write the HTML report; for a sweep, by default to report.html in its folder."""

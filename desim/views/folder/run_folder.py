@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from desim.errors import warn
-from desim.trace.folder import open_manifest, read_models, read_table
+from desim.trace.folder import NARROWED, open_manifest, read_models, read_table
 
 Source = TypeVar("Source")
 Result = TypeVar("Result")
@@ -68,7 +68,7 @@ def remembered(compute: Callable[[Source], Result]) -> Callable[[Source], Result
 
     Every caller gets the same object, so none may change it.
     """
-    results: WeakKeyDictionary[Source, Result] = WeakKeyDictionary()
+    results: weakref.WeakKeyDictionary[Source, Result] = weakref.WeakKeyDictionary()
 
     @wraps(compute)
     def recall(source: Source) -> Result:
@@ -77,6 +77,18 @@ def remembered(compute: Callable[[Source], Result]) -> Callable[[Source], Result
         return results[source]
 
     return recall
+
+
+def narrowed(run: RunFolder, labels: list[str]) -> RunFolder:
+    """The same run, as if only these algorithms had been in it."""
+    part = object.__new__(type(run))  # A copy would keep the tables that are already read.
+    entries = [entry for entry in run.info["algorithms"] if entry["label"] in labels]
+    part.folder, part.status, part.labels = run.folder, run.status, [entry["label"] for entry in entries]
+    others = tuple(f"{label}: " for label in run.labels if label not in labels)
+    warnings = [text for text in run.info.get("warnings", []) if not text.startswith(others)]
+    part.info = run.info | {"algorithms": entries, "warnings": warnings, "conclusion": [], NARROWED: part.labels}
+    weakref.finalize(part, lambda held: None, run)  # A temporary folder lives as long as the whole run's object.
+    return part
 
 
 def own_measures(*runs: RunFolder) -> list[str]:

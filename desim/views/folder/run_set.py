@@ -19,6 +19,7 @@ class Member:
     name: str = ""
     variant: str = ""
     knobs: dict[str, Any] = field(default_factory=dict)
+    tuned: dict[str, Any] = field(default_factory=dict)  # Knobs that `best` chose, which are no longer axes.
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from desim import checks
 from desim.errors import warn
 from desim.trace.schema import HELD_OUT, SUMMARY
 from desim.views.folder.run_folder import RunFolder, remembered
 from desim.views.folder.run_set import Member, RunSet, knob_text, sweep_knobs
 from desim.views.tables.intervals import over_seeds
-from desim.views.tables.missing import NotMeasuredError
+from desim.views.tables.missing import NEEDS, NotMeasuredError
 
 RESULTS = (
     "accuracy", "loss", "test_loss", "regret", "static_regret", "consensus_error", "violation", "epsilon",
@@ -60,6 +61,12 @@ def own_measures(summaries: pd.DataFrame) -> list[str]:
     return [name for name in summaries.columns if name not in known and not name.startswith("knob_")]
 
 
+def check_measured(summaries: pd.DataFrame, name: str) -> None:
+    checks.choice("result", name, [*RESULTS, *own_measures(summaries)])
+    if summaries[name].isna().all():
+        raise NotMeasuredError(f"no run here has a value of {name}. {NEEDS.get(name, '')}".strip())
+
+
 def not_failed(summaries: pd.DataFrame) -> pd.DataFrame:
     ended = summaries[summaries["status"] != "failed"]
     per_round = ended["regret"] / ended["rounds"]  # Format 1 has only the total.
@@ -82,5 +89,5 @@ def _identity(name: str, variant: str, seed: int, knobs: dict[str, Any]) -> dict
 
 
 def _identified(member: Member, table: pd.DataFrame) -> pd.DataFrame:
-    identity = _identity(member.name, member.variant, member.run.info["seed"], member.knobs)
+    identity = _identity(member.name, member.variant, member.run.info["seed"], member.knobs | member.tuned)
     return pd.DataFrame(identity, index=table.index).join(table)
