@@ -25,6 +25,7 @@ from desim.trace import schema
 _LIBRARIES = ("desim", "numpy", "scipy", "simpy", "pyarrow", "networkx", "dp-accounting", "torch")
 _GAP_CLIENTS, _GAP_ROUNDS = 500, 5  # The gap is dearer than the run for larger graphs.
 _GRAPH_PART_ROWS = 2**18
+_NOT_SETTINGS = ("algorithms", "conclusion")
 
 
 def manifest(plan: Plan, origin: ScenarioFunction | None, knobs: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def manifest(plan: Plan, origin: ScenarioFunction | None, knobs: Mapping[str, An
         problem["comparator_gap"] = comparators.gap
         if not objective.changes:
             problem["optimal_loss"] = float(comparators.dynamic[0])
-    settings = {name: _plain(value) for name, value in vars(scenario).items() if name != "algorithms"}
+    settings = {name: _plain(value) for name, value in vars(scenario).items() if name not in _NOT_SETTINGS}
     settings |= {"clients": scenario.network.clients, "dimension": len(objective.initial_model)}
     if scenario.model_bytes is None:
         del settings["model_bytes"]

@@ -133,6 +133,7 @@ class _Recording:
                     entries = zip(self._plan.setups, self._info["algorithms"], strict=True)
                     for setup, entry in list(entries)[len(self._summary) :]:
                         self._simulate(writer, setup, entry, add_bar(setup))
+                self._conclude(writer)
         except OSError as error:
             raise FileError(f"cannot write to {self._folder}: {error.strerror or error}") from error
 
@@ -154,14 +155,17 @@ class _Recording:
         try:
             yield
             writer.fill_empty_tables()
-            whole = {name: value for name, value in self._info.items() if name != "checkpoint"}
-            writer.write_manifest(whole | {"status": "complete"})
+            self._mark_complete(writer)
         except BaseException as error:
             status = "failed" if isinstance(error, Exception) else "interrupted"
             with suppress(OSError):  # On a full disk the status stays "running", which is unfinished too.
                 writer.write_manifest(self._info | {"status": status, "error": str(error) or type(error).__name__})
                 writer.fill_empty_tables()
             raise
+
+    def _mark_complete(self, writer: RunWriter) -> None:
+        whole = {name: value for name, value in self._info.items() if name != "checkpoint"}
+        writer.write_manifest(whole | {"status": "complete"})
 
     def _checkpoint(self, parts: dict[str, int]) -> None:
         so_far = {"algorithms": len(self._summary), "warnings": self._info["warnings"][self._foreseen :]}
@@ -170,6 +174,21 @@ class _Recording:
     def _write_summary(self, writer: RunWriter) -> None:
         columns = schema.with_measures(schema.SUMMARY, self._info["measures"])
         writer.write_table("summary", pa.Table.from_pylist(self._summary, schema=columns))
+
+    def _conclude(self, writer: RunWriter) -> None:
+        """The run is complete by now, so a fault in the user's function costs no results."""
+        if (conclusion := self._plan.scenario.conclusion) is None:
+            return
+        try:
+            given = conclusion(Run(self._folder))
+            sentences = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+            for sentence in sentences:
+                checks.instance("what conclusion gives", sentence, str, "text, or a list of sentences")
+            self._info["conclusion"] = [" ".join(sentence.split()) for sentence in sentences if sentence.strip()]
+        except Exception as error:
+            self._info["warnings"].append(f"The scenario's conclusion is left out. {blame.describe(error)}")
+            warn(self._info["warnings"][-1])
+        self._mark_complete(writer)
 
     def _simulate(self, writer: RunWriter, setup: Setup, entry: dict[str, Any], on_round: Any) -> None:
         try:

@@ -1,7 +1,8 @@
 """What a run compares, and under which conditions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ class Scenario:
     waits up to `patience_s` for its neighbours, by default enough for slow messages; `round_s` sets a fixed timetable
     instead. A run ends after `rounds`, at `stop_s`, or when its curve reaches `stop_accuracy`. A message more
     than `horizon_rounds` ahead of a client that gathers is dropped. With `model_bytes`, messages are sized as if the
-    model were that large, while the problem's own does the learning.
+    model were that large, while the problem's own does the learning. `conclusion` is a function from the finished Run
+    to sentences, which are printed under a short table.
     """
 
     network: Network
@@ -40,6 +42,7 @@ class Scenario:
     stop_accuracy: float | None = None
     horizon_rounds: int = 64
     model_bytes: float | None = None
+    conclusion: Callable[[Any], str | Iterable[str]] | None = None
 
     def __post_init__(self) -> None:
         checks.instance("network", self.network, Network, "a ds.Network, such as ds.Network(ds.ring(8))")
@@ -58,6 +61,8 @@ class Scenario:
         checks.count("horizon_rounds", self.horizon_rounds)
         check_pacing(self.patience_s, self.round_s)
         compute_times(self)
+        if self.conclusion is not None and not callable(self.conclusion):
+            raise SettingError("conclusion must be a function of the run. Fixed text belongs in the file's docstring")
         if self.stop_s is not None:
             checks.positive("stop_s", self.stop_s)
         if self.stop_accuracy is not None:

@@ -104,6 +104,19 @@ def algorithm_notes(run: RunFolder) -> dict[str, str]:
     return notes
 
 
+def cautions(run: RunFolder) -> dict[str, str]:
+    """For each label, without its description: why its row may not mean what it seems to."""
+    entries, guessing = {entry["label"]: entry for entry in run.info["algorithms"]}, at_chance(run)
+    notes = {}
+    for row in run.summary.to_dict("records"):
+        entry = entries[label := row["algorithm"]]
+        sentences = ["At chance" * (label in guessing), _ending(row, entry)]
+        sentences += ["Its ε is not proved"] if pd.notna(row["epsilon"]) and row["guarantee"] != "proved" else []
+        sentences += entry["notes"]
+        notes[label] = " ".join(_sentence(text) for text in sentences if text)
+    return notes
+
+
 def sample_notes(run: RunFolder) -> list[str]:
     """Wherever the measurements are of a sample or a stand-in."""
     notes = stand_in_notes([run])

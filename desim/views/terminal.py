@@ -13,6 +13,7 @@ from desim.views.folder.run_folder import RunFolder, unfinished_note
 from desim.views.summary import (
     Column,
     algorithm_notes,
+    cautions,
     column_note,
     cost_cells,
     paragraphs,
@@ -38,24 +39,39 @@ PRINTED = {
 }
 PRINTED_ROWS = 40
 WAITS_FOLLOWED = 20_000  # Of each algorithm, so that printing a long run takes no time.
+BRIEF_COSTS = ("time", "lost", "traffic")
 
 
 def run_text(run: RunFolder) -> str:
     """What ``desim scenario`` prints: the table, its notes, and the scenario's own description."""
+    if run.info.get("conclusion"):
+        return _brief_text(run)
     blocks = [] if run.status == "complete" else [_wrap(unfinished_note(run.info))]
     if len(run.summary):
-        labels = list(run.summary["algorithm"])
         result, cost = result_cells(run), cost_cells(run)
-        label_width = max(map(cell_len, ["algorithm", *labels]))
-        fits = label_width + sum(_width(*item) + len(GAP) for item in (result | cost).items()) <= WIDTH
-        parts = [result | cost] if fits else [*_narrow(result), cost]
-        blocks += [_table(labels, part) for part in parts if part]
-        blocks.append(_wrap(column_note(run, result | cost)))
+        blocks += [*_tables(run, result, cost), _wrap(column_note(run, result | cost))]
     blocks.append("\n".join(_wrap(f"{label}: {note}", "  ") for label, note in algorithm_notes(run).items() if note))
     blocks.append("\n".join(map(_wrap, sample_notes(run))))
     blocks.append("\n".join(_wrap(line, "  ") for line in _bottlenecks(run)))
     blocks += map(_wrap, paragraphs(run.info))
     return _printable("\n\n".join(block for block in blocks if block))
+
+
+def _brief_text(run: RunFolder) -> str:
+    """For a scenario that draws its own conclusion, which the notes would push off the screen."""
+    shown = (*BRIEF_COSTS, *["rounds"] * (run.summary["rounds"].nunique() > 1))
+    cost = {column: texts for column, texts in cost_cells(run).items() if column.heading in shown}
+    notes = [*(f"{label}: {note}" for label, note in cautions(run).items() if note), *sample_notes(run)]
+    table = "\n\n".join(_tables(run, result_cells(run), cost))
+    blocks = [[table, *(_wrap(note, "  ") for note in notes)], [_wrap(line, "  ") for line in run.info["conclusion"]]]
+    return _printable("\n\n".join(map("\n".join, blocks)))
+
+
+def _tables(run: RunFolder, result: dict[Column, list[str]], cost: dict[Column, list[str]]) -> list[str]:
+    labels = list(run.summary["algorithm"])
+    label_width = max(map(cell_len, ["algorithm", *labels]))
+    fits = label_width + sum(_width(*item) + len(GAP) for item in (result | cost).items()) <= WIDTH
+    return [_table(labels, part) for part in ([result | cost] if fits else [*_narrow(result), cost]) if part]
 
 
 def comparison_text(summaries: pd.DataFrame, info: dict[str, Any], notes: Iterable[str] = ()) -> str:

@@ -61,6 +61,7 @@ def write_run_report(run: RunFolder, path: Path) -> Path:
         facts=[*_knob_facts(knobs), f"seed = {run.info['seed']}"],
         headline=_headline(run),
         paragraphs=summary.paragraphs(run.info),
+        conclusion=run.info.get("conclusion"),
         alerts=[*([] if run.status == "complete" else [unfinished_note(run.info)]), *_warnings([run])],
         table=_run_table(run),
         sections=run_figures(run),
