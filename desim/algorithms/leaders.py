@@ -63,6 +63,7 @@ class LocalTraining:
     epsilon: float | None = None
     optimizer: Optimizer | None = None
     proximal: float = 0.0
+    turns: int | None = None
 
     def __post_init__(self) -> None:
         optimizers.checked("optimizer", self.optimizer)
@@ -73,9 +74,15 @@ class LocalTraining:
         if self.epsilon is not None and self.noise_multiplier is not None:
             raise SettingError("give epsilon (the total budget) or noise_multiplier, not both")
         checks.positive("clip", self.clip)
+        checks.optional(checks.count, "turns", self.turns)
         checks.choice("clipping", self.clipping, CLIPPINGS)
         if not callable(self.private):
             checks.choice("value of private", self.private, _SCHEDULERS)
+
+    def take_turn(self, client: Client) -> bool:
+        """False once the client has had all its turns. They are counted in advance and stored, so no crash adds one."""
+        taken = client.storage["turns"] = client.storage.get("turns", 0) + 1
+        return self.turns is None or taken <= self.turns
 
     def __call__(self, client: Client, x: Array, step: float) -> Request:
         uses_privacy = self.private if callable(self.private) else _SCHEDULERS[self.private]
@@ -89,6 +96,7 @@ class LocalTraining:
             epsilon=self.epsilon,
             clip=self.clip,
             clipping=self.clipping,
+            turns=self.turns,
             optimizer=self.optimizer,
             proximal=self.proximal,
         )

@@ -37,9 +37,10 @@ class RotatingDPFedAvg(PeerLed):
 
     With a total `epsilon` or a `noise_multiplier`, the clients that `private` picks ("all", "small_data", "high_degree"
     or a function of the client) clip each "example", the model's "difference" or the "model", and add Gaussian noise.
-    `epsilon` allows for training in every round. `election` is "rotating_degree", "highest_degree", "round_robin",
-    "random" or a function of a Ballot. `copies` and `retries` go to `Client.relay`. The hand-over is always
-    acknowledged and retried, and repeated if the aggregator that got it fails.
+    `epsilon` allows for training in every round or, with `turns`, in that many, after which a client declines.
+    `election` is "rotating_degree", "highest_degree", "round_robin", "random" or a function of a Ballot. `copies` and
+    `retries` go to `Client.relay`. The hand-over is always acknowledged and retried, and repeated if the aggregator
+    that got it fails.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class RotatingDPFedAvg(PeerLed):
         *,
         local_epochs: float = 1,
         epsilon: float | None = None,
+        turns: int | None = None,
         noise_multiplier: float | None = None,
         clip: float = 1.0,
         clipping: str = "example",
@@ -62,7 +64,7 @@ class RotatingDPFedAvg(PeerLed):
     ) -> None:
         super().__init__(step, election, copies, retries, delta=delta, **options)
         self.training = LocalTraining(
-            local_epochs, noise_multiplier, clip, clipping, private, epsilon, optimizer, proximal
+            local_epochs, noise_multiplier, clip, clipping, private, epsilon, optimizer, proximal, turns
         )
         if noise_multiplier is None and epsilon is None:
             warn_of_unused(
@@ -102,8 +104,10 @@ class RotatingDPFedAvg(PeerLed):
             self._relay(client, providers, x=model.x, made_in=model.round)
             uploads = yield from collect(client, providers, deadline_s)
             merged = mean_by_records(uploads) if uploads else model.x
-        else:
+        elif self.training.take_turn(client):
             merged = yield self.training(client, model.x, self.step(t))
+        else:
+            merged = model.x
         model.update(client.constraint.project(merged), t)
         model.own_round = t
         successor = client.elect(self._rule, t + 1).leader if t < client.last_round else client.id
@@ -116,7 +120,7 @@ class RotatingDPFedAvg(PeerLed):
             client.relay(successor, copies=self.copies, retries=self._hand_over_retries, x=model.x, **made)
 
     def _provide(self, client: Client, model: _Model, patience_s: float) -> Program:
-        """Train if invited, and say whether it was. The others idle until the paper's scheduler opens a round."""
+        """Train if invited, while turns last, and say whether it was invited. The others idle until a round opens."""
         t = client.round
         while message := (
             yield client.receive(patience_s, where=lambda m: m.round <= t and "records" not in m, until_next_round=True)
@@ -125,8 +129,9 @@ class RotatingDPFedAvg(PeerLed):
             if (
                 "made_in" in message and message.round == t
             ):  # If the hand-over failed, this client's model may be the newer.
-                trained = yield self.training(client, model.x, self.step(t))
-                self._relay(client, message.src, x=trained, records=client.records)
+                if self.training.take_turn(client):
+                    trained = yield self.training(client, model.x, self.step(t))
+                    self._relay(client, message.src, x=trained, records=client.records)
                 return True
         return False
 

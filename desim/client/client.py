@@ -295,15 +295,18 @@ class Client:
         epsilon: float | None = None,
         clip: float = 1.0,
         clipping: str = "example",
+        turns: int | None = None,
         epochs: float = 1,
         batches: int | None = None,
         optimizer: Optimizer | None = None,
         proximal: float = 0.0,
     ) -> Request:
         """Like `train`, with Gaussian noise. Clipping each "example" (DP-SGD) protects a record; clipping the
-        "difference" from `x`, or the "model", protects the client. `epsilon` is the total for one such call a round."""
+        "difference" from `x`, or the "model", protects the client. `epsilon` is the total for one such call a round,
+        or for so many `turns` of them."""
         noise = _checked_noise("private training", clip, noise_multiplier, epsilon, "gaussian")
         noise.clipping = checks.choice("clipping", clipping, CLIPPINGS)
+        noise.rounds = checks.optional(checks.count, "turns", turns)
         step, descent = checks.non_negative("step", step), self._descent(optimizer, proximal)
         return self._turn.offer(Train(self._operand(x), step, *_length(epochs, batches), noise, descent))
 

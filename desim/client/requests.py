@@ -59,6 +59,7 @@ class Noise:
     mechanism: str = "gaussian"
     clipping: str = "example"
     per_round: int = 1
+    rounds: int | None = None  # In which it is spent, if not in all.
 
 
 @dataclass(slots=True)

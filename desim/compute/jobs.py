@@ -95,5 +95,6 @@ class Jobs:
         check_supported(release, self._adjacency)
         if noise.epsilon is None:
             return release
-        budget, count = (noise.epsilon, self._delta, self._adjacency), a_round * noise.per_round * self._rounds
+        rounds = min(noise.rounds or self._rounds, self._rounds)
+        budget, count = (noise.epsilon, self._delta, self._adjacency), a_round * noise.per_round * rounds
         return release._replace(noise_multiplier=accounting.calibrate(*budget, noise.mechanism, rate, count))

@@ -74,6 +74,15 @@ def test_federated_averaging_meets_a_total_epsilon(epsilon, clipping, adjacency)
     assert rotating.guarantee[0] == "proved" and 0.5 * epsilon < rotating.epsilon[0] <= epsilon
 
 
+@pytest.mark.parametrize("faults", [[], [ds.Churn(2, 0.1)]])
+def test_a_budget_spread_over_turns_is_spent_and_never_passed(faults):
+    network = ds.Network(ds.ring(6), ds.Link(0.01), faults=faults)
+    run = simulate(ds.RotatingDPFedAvg(epsilon=2.0, turns=3), network=network, rounds=24)
+    assert run.events.query("kind == 'release'").client.value_counts().max() == 3
+    assert run.summary.epsilon[0] == pytest.approx(2, rel=1e-4) and run.summary.rounds[0] == 24
+    assert not privacy_warnings(run)
+
+
 def test_a_budget_and_a_noise_contradict_each_other():
     with pytest.raises(ValueError, match="not both"):
         ds.FedAvg(epsilon=1, noise_multiplier=1)
