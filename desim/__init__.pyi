@@ -65,6 +65,7 @@ from .distributions import Uniform as Uniform
 from .errors import DesimError as DesimError
 from .errors import DesimWarning as DesimWarning
 from .measure.evaluation import Evaluation as Evaluation
+from .network.byzantine import Byzantine as Byzantine
 from .network.faults import Churn as Churn
 from .network.faults import Crash as Crash
 from .network.faults import Join as Join

@@ -104,6 +104,7 @@ def _algorithm(plan: Plan, setup: Setup) -> dict[str, Any]:
         "description": " ".join((docstring if algorithm.description is None else algorithm.description).split()),
         "notes": [*algorithm.summary_notes, *(sentence for label, sentence in plan.warnings if label == setup.label)],
         "server": setup.has_server,
+        "liars": setup.liars,
         "gathers": False,
         "health": {},
         "patience_s": None if setup.round_s else _plain(setup.patience_s),

@@ -12,6 +12,7 @@ from desim.compression import Compression
 from desim.errors import SettingError
 from desim.measure import evaluation
 from desim.measure.evaluation import EvaluationPlan
+from desim.network.byzantine import Byzantine
 from desim.network.crossing import stages_warning
 from desim.network.network import Network
 from desim.network.round_graphs import Graphs
@@ -91,6 +92,8 @@ class Plan:
                 f"algorithm {label!r} takes Frank–Wolfe steps, which need a bounded feasible set: "
                 "give the problem a constraint, such as ds.L2Ball(10)"
             )
+        if any(isinstance(fault, Byzantine) and fault.flips_labels for fault in network.faults):
+            self.objective.with_flipped_labels  # noqa: B018  # Refuses a problem without classes.
         has_server = hasattr(algorithm, "serve")
         return Setup(
             label=label,
@@ -105,7 +108,11 @@ class Plan:
             round_s=round_s,
             horizon_rounds=scenario.horizon_rounds,
             evaluation=EvaluationPlan(
-                every, sample, self._comparators(rounds) if every == 1 else None, scenario.evaluation.metrics
+                every,
+                sample,
+                self._comparators(rounds) if every == 1 else None,
+                scenario.evaluation.metrics,
+                frozenset(network.liars(with_server=has_server)),
             ),
             stop_s=scenario.stop_s,
             stop_accuracy=scenario.stop_accuracy,

@@ -37,3 +37,11 @@ class Setup:
     @property
     def nodes(self) -> int:
         return self.network.clients + self.has_server
+
+    @property
+    def liars(self) -> list[int]:
+        return self.network.liars(with_server=self.has_server)
+
+    @property
+    def honest_clients(self) -> list[int]:
+        return sorted(set(range(self.network.clients)).difference(self.liars))

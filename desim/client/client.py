@@ -141,7 +141,7 @@ class Client:
         model, dtype = self._checked_model(x), self._start.dtype
         if model.dtype is not dtype or not is_frozen(model):
             model = model.astype(dtype)
-        if not math.isfinite(model.dot(model)):
+        if not math.isfinite(model.dot(model)) and self.id not in self._facts.liars:
             raise Diverged
         turn = self._turn
         turn.count_action()

@@ -27,6 +27,7 @@ class Facts:
     patience_s: float
     round_s: float | None
     mean_records: float
+    liars: frozenset[int] = frozenset()  # No algorithm is told.
 
     @cached_property
     def links_recur(self) -> bool:

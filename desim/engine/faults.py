@@ -1,4 +1,4 @@
-"""Plays the effects of a network's faults: it switches nodes, links and speeds, and enters that in the trace."""
+"""Plays the effects of a network's faults: it switches nodes, links, speeds and lies, and enters that in the trace."""
 
 import math
 from collections import Counter
@@ -13,7 +13,9 @@ from desim.engine.liveness import Liveness
 from desim.engine.news import News
 from desim.engine.requests.computation import Computer
 from desim.engine.rounds import Rounds
-from desim.network.effects import Cut, CutEach, Down, Effect, Slow, Spell, Split, Stage
+from desim.engine.wire.lies import Liars
+from desim.network.attacks import Attack
+from desim.network.effects import Cut, CutEach, Down, Effect, Lie, Slow, Spell, Split, Stage
 from desim.network.network import Network
 from desim.network.topology import LinkChange, TimedTopology
 from desim.trace.events import EventLog
@@ -23,8 +25,16 @@ Switch = Callable[[bool, float], None]  # Told whether a spell begins or ends, a
 
 class Faults:
     def __init__(
-        self, clock: Clock, log: EventLog, liveness: Liveness, rounds: Rounds, links: Links, computer: Computer
+        self,
+        clock: Clock,
+        log: EventLog,
+        liveness: Liveness,
+        rounds: Rounds,
+        links: Links,
+        computer: Computer,
+        liars: Liars | None,
     ) -> None:
+        self._liars = liars
         self._clock, self._log, self._liveness, self._rounds = clock, log, liveness, rounds
         self._links, self._computer, self._nodes = links, computer, len(liveness.down)
         self._sides = count()
@@ -53,6 +63,8 @@ class Faults:
                 self._links.first_used.subscribe(lambda src, dst: self._plan(Cut(src, dst, spells_of(src, dst))))
             case Split():
                 self._play([effect.spell], partial(self._switch_partition, effect, next(self._sides)))
+            case Lie(node, attack, spells):
+                self._play(spells, partial(self._switch_lying, node, attack))
 
     def _play(self, spells: Iterable[Spell], switch: Switch) -> None:
         """Schedule one spell at a time, since random ones never run out. One that is under way begins now."""
@@ -118,6 +130,12 @@ class Faults:
 
     def _switch_speed(self, node: int, factor: float, begins: bool, end_s: float) -> None:
         self._record("slowdown", node, value=self._computer.switch_slowdown(node, factor, begins))
+
+    def _switch_lying(self, node: int, attack: Attack, begins: bool, end_s: float) -> None:
+        assert self._liars is not None
+        holding = self._liars.switch(node, attack, begins)
+        self._computer.flip_labels(node, holding is not None and holding.forge is None)
+        self._record("lying", node, reason=holding.kind) if holding else self._record("truthful", node)
 
     def _record(self, kind: str, node: int, **columns: Any) -> None:
         if node < self._nodes:

@@ -139,7 +139,7 @@ class _Simulation:
             players |= {kind: partial(statistics.reading, players[kind]) for kind in (Gather, Receive)}
         self._supervisor = Supervisor(setup, clock, log, liveness, rounds, ending, watchdog, path, players)
 
-        faults = Faults(clock, log, liveness, rounds, links, computer)
+        faults = Faults(clock, log, liveness, rounds, links, computer, path.liars)
         faults.struck.subscribe(self._supervisor.end_if_done)
         faults.struck.subscribe(self._supervisor.resolve_stall)
         faults.start(network, setup.seed)
@@ -155,6 +155,7 @@ class _Simulation:
             setup.patience_s,
             setup.round_s,
             jobs.nominal_records,
+            frozenset(setup.liars),
         )
         for id, sampler in enumerate(samplers):
             node = Node(id, sampler.seed, Turn(id, network.clients, setup.stand_in), services)
@@ -187,7 +188,7 @@ class _Simulation:
             self._evaluator.flush()
 
     def _outcome(self, results: dict[str, Any]) -> Outcome:
-        clients, cause = range(self._setup.network.clients), self._ending.cause
+        clients, cause = self._setup.honest_clients, self._ending.cause
         self._log.flush()
         verdict.close(self._ledger, cause)
         status = "diverged" if cause == "divergence" else "complete" if results["clients_up"] else "all_down"
@@ -223,6 +224,7 @@ class _Simulation:
             patience_s=setup.patience_s,
             on_timetable=setup.round_s is not None,
             initial_loss=evaluator.initial_loss(),
+            liars=setup.liars,
         )
         stranded = self._statistics is not None and self._statistics.stranded and summary["messages"]
         return health.diagnose(ended) | ({"statistics": STRANDED} if stranded else {})

@@ -60,27 +60,33 @@ class EvaluationPlan:
     clients: tuple[int, ...]
     comparators: Comparators | None = None
     metrics: Mapping[str, Metric] = field(default_factory=dict)
+    liars: frozenset[int] = frozenset()  # Nodes whose models count in no result.
 
 
 def plan(
     wanted: Evaluation, objective: Objective, network: Network, rounds: int, seed: int
 ) -> tuple[int, tuple[int, ...]]:
     """How often to measure, and whom. Clients are given up before rounds are, since regret needs them all."""
-    clients = len(objective.records)
+    clients, liars = len(objective.records), set(network.liars(with_server=False))
+    if len(liars) == clients:
+        raise SettingError("every client is Byzantine, and results cover only honest ones: leave one out")
     affordable = _BUDGET_FLOPS / max(objective.evaluation_flops, 1)
     if isinstance(wanted.clients, Iterable):
         chosen = sorted({network.number(site) for site in wanted.clients})
         if chosen[-1] >= clients:
             raise SettingError("Evaluation's clients cannot list the server, which is measured whenever it reports")
+        if not (chosen := [client for client in chosen if client not in liars]):
+            raise SettingError("all of Evaluation's clients are Byzantine, and results cover only honest ones")
         sample: int | None = len(chosen)
     else:
         chosen, sample = [], wanted.clients
     if sample is None:
         most = clients if clients <= _ALL_CLIENTS_UP_TO else _LARGE_SAMPLE
         sample = min(most, max(_SMALL_SAMPLE, int(affordable * (wanted.every or 1) / rounds)))
-    sample = min(sample, clients)
+    sample = min(sample, clients - len(liars))
     every = wanted.every
     if every is None:
         overspend = sample * rounds / affordable
         every = 1 if overspend <= 3 else min(math.ceil(overspend), max(1, rounds // _FEWEST_EVALUATIONS))
-    return every, tuple(chosen or np.sort(stream(seed, "evaluation").permutation(clients)[:sample]).tolist())
+    order = stream(seed, "evaluation").permutation(clients)
+    return every, tuple(chosen or np.sort(order[~np.isin(order, list(liars))][:sample]).tolist())

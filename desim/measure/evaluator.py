@@ -52,17 +52,21 @@ class Evaluator:
         self._sampled = {*plan.clients, self._server} if plan.clients else set()
         if objective.keeps_statistics_local:  # Then the server lacks part of a model, and the clients' are the result.
             self._sampled.discard(self._server)
+        self._sampled -= plan.liars
+        self._honest = [client for client in range(len(sites)) if client not in plan.liars]
         self.measures = list(plan.metrics)  # The user's own, with those that reports bring.
         self.round = 0  # The latest that any node has reported.
         self._start = Report(self._server, 0, 0.0, objective.initial_model, statistics=objective.initial_statistics)
         if self._sampled:
-            score(objective, plan.metrics, [self._start], 1)
+            score(objective, plan.metrics, [self._start], 1, self._honest)
         initial_loss = self._start.values.get("loss", 0.0)
         # With a bounded set, a huge loss comes from added noise. That is a result, and only overflow ends the run.
         bounded = math.isfinite(objective.constraint.diameter)
         self._loss_limit = sys.float_info.max if bounded else DIVERGED_LOSS_RATIO * max(1.0, abs(initial_loss))
         self._regret = plan.comparators and Regret(objective, plan.comparators, initial_loss)
         self._open = OpenRounds(len(sites), len(plan.clients), objective.initial_model.nbytes, self._write)
+        for liar in plan.liars - {self._server}:
+            self._open.set_away(liar, True)
         self._most_unscored = (self._open.most + 1) * (len(self._sampled) + 1)
         curve_sink = sink and partial(sink, "curve")
         self._results = Results(
@@ -71,7 +75,7 @@ class Evaluator:
         if objective.holds_out:
             for client in plan.clients:
                 first = Report(client, 0, 0.0, objective.initial_model)
-                self._results.report(client, self._start.values | held_out(objective, first))
+                self._results.report(client, self._start.values | held_out(objective, first, self._honest))
         self._current: dict[int, tuple[int, Array, Report | None]] = {}  # The last report of each round under way.
         self._told: dict[int, dict[str, float]] = {}  # Each node's latest value of each measure that it reports.
         self._unscored: list[Report] = []
@@ -96,6 +100,8 @@ class Evaluator:
         """`told` holds the node's own measures. True if the curve needs a point."""
         if round > self.round:
             self.round = round
+        if node in self._plan.liars:
+            return False
         if told:
             self._learn(told)
         if node not in self._sampled:
@@ -146,7 +152,7 @@ class Evaluator:
 
     def set_away(self, client: int, away: bool) -> None:
         """Whether it is down or has ended, so that no round waits for it."""
-        self._open.set_away(client, away)
+        self._open.set_away(client, away or client in self._plan.liars)
 
     def mark(self, moment: Moment) -> bool:
         """True if the curve has reached `stop_accuracy`."""
@@ -160,7 +166,9 @@ class Evaluator:
             self._enter(report)
         self._uncharged += last
         if clients := [report for report in last if report.client != self._server]:
-            set_consensus(clients, final_models.mean(axis=0, dtype=float))
+            set_consensus(
+                clients, (final_models[self._honest] if self._plan.liars else final_models).mean(axis=0, dtype=float)
+            )
         self._write(last)
 
     def finish(self, moment: Moment, *, has_result: bool) -> dict[str, Any]:
@@ -216,7 +224,7 @@ class Evaluator:
         for report in reports:
             by_round[report.round if self._objective.changes else 1].append(report)
         for round, group in by_round.items():
-            score(self._objective, self._plan.metrics, group, round)
+            score(self._objective, self._plan.metrics, group, round, self._honest)
         if wild := [report for report in reports if not report.values["loss"] <= self._loss_limit]:
             for report in wild:
                 if math.isnan(report.values["loss"]):  # A mean would pass over it.

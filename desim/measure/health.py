@@ -13,6 +13,7 @@ _PARTS, _GROWTH, _ROUNDS_BEHIND = 6, 1.05, 2
 _SILENT_ROUNDS = _MISSED_MESSAGES = 8
 _WORSE = 1.01
 _NAMED = 5
+_RESIST = "Liars may be the cause: try a robust aggregator, such as ds.NearestNeighbours(b), or else a lower step"
 
 
 class Ended(NamedTuple):
@@ -28,6 +29,7 @@ class Ended(NamedTuple):
     patience_s: float
     on_timetable: bool
     initial_loss: float
+    liars: Sequence[int] = ()
 
     @property
     def wait_longer(self) -> str:
@@ -36,7 +38,7 @@ class Ended(NamedTuple):
 
 def _no_result(run: Ended) -> str | None:
     if run.summary["status"] == "diverged":
-        return f"It diverged after round {run.summary['rounds']:,}. Lower the step."
+        return f"It diverged after round {run.summary['rounds']:,}. {_RESIST if run.liars else 'Lower the step'}."
     if run.summary["status"] == "all_down":
         return "No client was up at the end. Give crashes a back_s, or end the run before them with stop_s."
     if "loss" in run.summary:
@@ -103,7 +105,7 @@ def _isolated(run: Ended) -> str | None:
     failing = run.watch.missed[:, :clients] >= _MISSED_MESSAGES
     if run.gathers and not run.has_server and run.summary["messages"]:
         failing |= silent.all(axis=0)
-    isolated = np.flatnonzero((silent & failing).any(axis=0) & run.up)
+    isolated = np.setdiff1d(np.flatnonzero((silent & failing).any(axis=0) & run.up), run.liars)
     if not len(isolated):
         return None
     names = ", ".join(run.sites[client] for client in isolated[:_NAMED]) + (", …" if len(isolated) > _NAMED else "")
@@ -120,7 +122,9 @@ def _worse_than_start(run: Ended) -> str | None:
     if not (trained and loss - start > (_WORSE - 1) * abs(start)):
         return None
     advice = "Lower the step"
-    if run.summary.get("epsilon"):
+    if run.liars:
+        advice = _RESIST
+    elif run.summary.get("epsilon"):
         advice = "Raise epsilon, or lower the step"
     elif len(run.sites) > 1 and not run.summary["messages"]:
         advice = "Clients that send nothing fit only their own data: give them links, or lower the step"

@@ -1,6 +1,6 @@
 """What is measured of each model by itself."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -49,7 +49,9 @@ def _users(name: str, metric: Metric, models: Array) -> Array:
 SCORES: list[Score] = [_training, _testing, _feasibility]
 
 
-def score(objective: Objective, metrics: Mapping[str, Metric], reports: list[Report], round: int) -> None:
+def score(
+    objective: Objective, metrics: Mapping[str, Metric], reports: list[Report], round: int, honest: Sequence[int]
+) -> None:
     models = [report.state for report in reports]
     positions = list(range(len(models)))
     if objective.evaluation_flops > _DEAR_FLOPS:  # Followers of one leader hold equal models: measure each once.
@@ -67,13 +69,12 @@ def score(objective: Objective, metrics: Mapping[str, Metric], reports: list[Rep
                 report.values[name] = value
     if objective.holds_out:
         for report in reports:
-            report.values |= held_out(objective, report)
+            report.values |= held_out(objective, report, honest)
 
 
-def held_out(objective: Objective, report: Report) -> dict[str, float]:
-    """A client's model on its own held-out records, or a server's on those of each client."""
-    clients = len(objective.records)
-    owners = range(clients) if report.client == clients else [report.client]
+def held_out(objective: Objective, report: Report, honest: Sequence[int]) -> dict[str, float]:
+    """A client's model on its own held-out records, or a server's on those of each `honest` client."""
+    owners = honest if report.client == len(objective.records) else [report.client]
     scores = np.array([objective.held_out_scores(report.state, client) for client in owners])
     losses, accuracies = scores[~np.isnan(scores).all(axis=1)].T
     if not len(losses):

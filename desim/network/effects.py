@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from desim.network.attacks import Attack
 from desim.seeds import stream
 
 Site = int | str
@@ -41,7 +42,13 @@ class Split(NamedTuple):
     spell: Spell
 
 
-Effect = Down | Slow | Cut | CutEach | Split
+class Lie(NamedTuple):
+    node: int
+    attack: Attack
+    spells: Iterable[Spell]
+
+
+Effect = Down | Slow | Cut | CutEach | Split | Lie
 
 
 class Stage(NamedTuple):

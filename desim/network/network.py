@@ -9,6 +9,7 @@ from scipy import sparse
 
 from desim import checks
 from desim.errors import SettingError
+from desim.network.byzantine import Byzantine
 from desim.network.coordinates import by_number
 from desim.network.faults import Fault, Site
 from desim.network.graph import RoundGraph
@@ -78,6 +79,11 @@ class Network:
             checks.instance("each of faults", fault, Fault, "a fault, such as ds.Crash(0, at_s=5)")
             for site in fault.named_sites():
                 self.number(site)
+
+    def liars(self, *, with_server: bool) -> list[int]:
+        """The nodes that lie at any time."""
+        sites = (site for fault in self.faults if isinstance(fault, Byzantine) for site in fault.named_sites())
+        return sorted(node for node in set(map(self.number, sites)) if with_server or node < self.clients)
 
     def number(self, site: Site) -> int:
         """A site's number in the trace. The server's is the number of clients."""

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ MIXES_RECORDS = (
     "BatchNorm mixes a batch's records and keeps their statistics without noise, which voids per-record clipping. "
     "Use GroupNorm or LayerNorm, or freeze the layer"
 )
+NO_LABELS = 'the attack "label_flip" needs a data set with classes, under ds.Logistic or ds.Neural. Try "sign_flip"'
 
 
 class Batch(NamedTuple):
@@ -83,6 +85,14 @@ class Objective(ABC):
     def held_out_scores(self, model: Array, client: int) -> tuple[float, float]:
         """The mean loss and accuracy on the records that a client holds out. Either is NaN where there is none."""
         return math.nan, math.nan
+
+    @cached_property
+    def with_flipped_labels(self) -> "Objective":
+        """One whose gradients take class c for classes − 1 − c."""
+        return self._with_flipped_labels()
+
+    def _with_flipped_labels(self) -> "Objective":
+        raise SettingError(NO_LABELS)
 
     def grouped(self, jobs: list[Job]) -> list[list[Job]]:
         """Which of the clients' `jobs` are computed together. Each group keeps their order."""

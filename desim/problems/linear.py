@@ -1,5 +1,6 @@
 """Linear models on a data set: logistic regression and least squares."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -130,6 +131,11 @@ class LinearObjective(Objective):
                 features[lost] = residuals.transpose(0, 2, 1)[lost] = norms[lost] = 0
             sums[part] = self._weighted(features, residuals, present * clip_factors(norms, clip))
         return sums
+
+    def _with_flipped_labels(self) -> "LinearObjective":
+        flipped = copy.copy(self)
+        flipped.targets = self.partition.flipped(self.targets)
+        return flipped
 
     def _padded(self, batches: Sequence[Batch]) -> Iterator[tuple[slice, Array, Array]]:
         """Groups of batches, as rows of the data set padded to one length, and a mask of the real ones."""

@@ -1,5 +1,6 @@
 """A neural network as a problem. torch is imported only when one is set up."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from importlib.util import find_spec
@@ -185,6 +186,11 @@ class NeuralObjective(Objective):
             part = filled[first : first + at_once]
             sums[part] = compute(models[part], [self._records(batches[position]) for position in part], *options)
         return sums
+
+    def _with_flipped_labels(self) -> Objective:
+        flipped = copy.copy(self)
+        flipped._targets = self._partition.flipped(self._targets)
+        return flipped
 
     def _records(self, batch: Batch) -> Records:
         rows = self._partition.rows[batch.client][batch.rows]

@@ -10,6 +10,7 @@ from desim.arrays import Array
 from desim.data.dataset import PADDING, Dataset
 from desim.data.splits import GivenSplit, as_split
 from desim.errors import SettingError
+from desim.problems.base import NO_LABELS
 from desim.seeds import stream
 
 
@@ -45,6 +46,11 @@ class Partition:
         self.weights = np.zeros(len(data.targets))
         for rows in self.rows:
             self.weights[rows] = 1 / (len(rows) * len(self.rows))
+
+    def flipped(self, targets: Array) -> Array:
+        if self.data.classes is None:
+            raise SettingError(NO_LABELS)
+        return np.where(targets == PADDING, targets, len(self.data.classes) - 1 - targets)
 
     def class_counts(self) -> dict[str, Array]:
         classes = self.data.classes

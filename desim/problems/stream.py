@@ -78,6 +78,11 @@ class _StreamedObjective(Objective):
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
         return self._whole.clipped_sums(models, self._in_whole(batches), clip, norm)
 
+    def _with_flipped_labels(self) -> Objective:
+        flipped = copy.copy(self)
+        flipped._whole = self._whole._with_flipped_labels()
+        return flipped
+
     def _rows(self, round: int) -> list[Array]:
         return [rows[drawn] for rows, drawn in zip(self._whole.partition.rows, self._arrivals(round), strict=True)]
 

@@ -10,6 +10,7 @@ FORMAT_VERSION = 2
 KINDS = (
     "send", "deliver", "drop", "reuse", "timeout", "compute", "release", "election", "unroutable", "finish",
     "crash", "pause", "absent", "recover", "slowdown", "link_down", "link_up", "partition", "heal",
+    "lying", "truthful",
 )  # fmt: skip
 REASONS = (
     "loss", "link_down", "receiver_down", "sender_down", "queue_full", "too_early", "run_ended",  # drop
@@ -17,6 +18,7 @@ REASONS = (
     "ack",  # send
     "raw", "private",  # compute
     "both", "outgoing",  # partition, heal
+    "sign_flip", "label_flip", "noise", "alie", "ipm", "dissensus", "function",  # lying
 )  # fmt: skip
 
 EVENTS = pa.schema(

@@ -99,6 +99,7 @@ def algorithm_notes(run: RunFolder) -> dict[str, str]:
         if label in guessing:
             sentences.append(f"At chance: the best blind guess scores {run.info['problem']['chance_accuracy']:.0%}")
         sentences += ["It did not end"] if row is None else [_ending(row, entry), _privacy(row)]
+        sentences += [_liars(run, entry)]
         sentences += entry.get("notes") or []
         notes[label] = " ".join(_sentence(text) for text in sentences if text)
     return notes
@@ -125,8 +126,9 @@ def sample_notes(run: RunFolder) -> list[str]:
         evaluation = entry.get("evaluation") or {}
         measured, every = evaluation.get("clients"), evaluation.get("every") or 1
         measured = len(measured) if isinstance(measured, list) else measured
-        total = run.info["settings"]["clients"]
-        parts = [f"on {measured:,} of {total:,} clients"] if measured is not None and measured < total else []
+        liars = _lying_clients(run, entry)
+        total, kind = run.info["settings"]["clients"] - liars, "honest clients" if liars else "clients"
+        parts = [f"on {measured:,} of {total:,} {kind}"] if measured is not None and measured < total else []
         parts += [f"every {every:,} rounds"] if every > 1 else []
         samples.setdefault(", ".join(parts), []).append(entry["label"])
     for sample, labels in samples.items():
@@ -167,6 +169,17 @@ def _ending(row: dict[Any, Any], entry: dict[str, Any]) -> str:
         return f"It diverged after round {formatting.count(row['rounds'])}; a smaller step may help"
     stops = {"time": "It was stopped at the time limit", "accuracy": "It was stopped at the target accuracy"}
     return stops.get(row["stopped_by"], "")
+
+
+def _lying_clients(run: RunFolder, entry: dict[str, Any]) -> int:
+    return sum(node < run.info["settings"]["clients"] for node in entry.get("liars") or ())
+
+
+def _liars(run: RunFolder, entry: dict[str, Any]) -> str:
+    clients = _lying_clients(run, entry)
+    who = [f"{clients:,} of {run.info['settings']['clients']:,} clients"] * bool(clients)
+    who += ["the server"] * (len(entry.get("liars") or ()) - clients)
+    return f"Its results leave out the liars: {' and '.join(who)}" if who else ""
 
 
 def _privacy(row: dict[Any, Any]) -> str:

@@ -46,6 +46,8 @@ class Computer:
         self._next_minibatch_s = [draws(each, setup.seed, "compute", id) for id, each in enumerate(setup.compute_s)]
         self._slow_minibatch_s = slowest(setup.compute_s)
         self._slowdowns: dict[int, list[float]] = {}
+        self._objective = setup.objective
+        self._flipping: dict[int, Batcher] = {}  # For each node that works on flipped labels.
         self._outstanding: list[Job] = []
         self.gradients = 0  # Those that have ended, in minibatches.
 
@@ -76,6 +78,12 @@ class Computer:
         factors.append(factor) if begins else factors.remove(factor)
         return math.prod(factors)
 
+    def flip_labels(self, node: int, flipped: bool) -> None:
+        if flipped:
+            self._flipping[node] = Batcher(self._objective.with_flipped_labels)
+        else:
+            self._flipping.pop(node, None)
+
     def record_release(self, node: int, release: Release, count: int, budget: float | None = None) -> None:
         self._ledger.add(node, self._rounds.of[node], release, count, budget)
         self._log.add_release(self._clock.now, self._rounds.of[node], node, release, count)
@@ -89,7 +97,10 @@ class Computer:
         if is_gradient := job.result is None:
             if self._statistics is not None:
                 self._statistics.lend(node, job)
-            self._outstanding.append(job)
+            if node in self._flipping:
+                self._flipping[node].run([job])
+            else:
+                self._outstanding.append(job)
         due_s, paused_s = clock.now + duration_s, down_s[node]
         yield clock.until(life.signal, due_s, COMPUTATION)
         while down[node] or down_s[node] != paused_s:  # Time spent paused is made up for.

@@ -12,7 +12,7 @@ from desim.compression import Compression, Patch
 _Key = tuple[int, str, int]  # The peer, and the value's name and size.
 
 
-class _Packed(NamedTuple):
+class Packed(NamedTuple):
     patch: Patch
     shape: tuple[int, ...]
     number: int  # Of the message, among all that its source has encoded.
@@ -50,7 +50,7 @@ class Codec:
                 patch, memory = compression.compress(value.ravel(), start, self._memories.get(key), self._rng)
                 if compression.error_feedback:
                     self._memories[key] = memory
-                values[name], packed_bytes = _Packed(patch, value.shape, self._encoded), patch.size_bytes
+                values[name], packed_bytes = Packed(patch, value.shape, self._encoded), patch.size_bytes
             if message.entries is None or (entries := message.entries.get(name)) is None:
                 size_bytes += packed_bytes - value.nbytes
             elif entries > 1:
@@ -60,13 +60,13 @@ class Codec:
     def decode(self, message: Message) -> Message:
         values = dict(message.values)
         for name, value in message.values.items():
-            if isinstance(value, _Packed):
+            if isinstance(value, Packed):
                 array = self._unpacked(message, name, value)
                 array.setflags(write=False)
                 values[name] = array.reshape(value.shape)
         return message.rewritten(values, message.bytes)
 
-    def _unpacked(self, message: Message, name: str, packed: _Packed) -> Array:
+    def _unpacked(self, message: Message, name: str, packed: Packed) -> Array:
         patch, size = packed.patch, math.prod(packed.shape)
         if patch.positions is None:
             return patch.values

@@ -15,6 +15,7 @@ from desim.engine.news import News
 from desim.engine.rounds import Rounds
 from desim.engine.wire.codec import Codec
 from desim.engine.wire.flights import Flights, Leg, Transport
+from desim.engine.wire.lies import Liars
 from desim.engine.wire.mailbox import Mailboxes
 from desim.engine.wire.relay import Relays
 from desim.engine.wire.routes import Routes
@@ -39,14 +40,15 @@ class Path:
         probe: Probe | None,
     ) -> None:
         self._setup, self._graph_of, self._waits, self._probe = setup, rounds.graph, waits, probe
-        self._plain = setup.algorithm.compression is None and probe is None
+        self.liars = Liars(setup, rounds) if setup.liars else None
+        self._plain = setup.algorithm.compression is None and probe is None and self.liars is None
         self.mailboxes, self.routes = Mailboxes(clock, liveness, self._new_codec), Routes(clock, liveness, links)
         horizon_rounds = None if setup.algorithm.asynchronous else setup.horizon_rounds
         self._flights = Flights(clock, log, rounds, links, self.mailboxes, waits, horizon_rounds)
         kind = StoreAndForward if setup.network.transport is None else TcpFlows
         self._transport: Transport = kind(setup.network, setup.seed, clock, liveness, links, self._flights)
         self._relays = Relays(
-            clock, log, liveness, self.routes, self.mailboxes, waits, self._transmit, setup.patience_s
+            clock, log, liveness, self.routes, self.mailboxes, waits, self._transmit, setup.patience_s, self.liars
         )
         self.sent_bytes = 0
         self.settled: News[[]] = News()  # It may be `busy` no more.
@@ -76,9 +78,10 @@ class Path:
         """Each version of a message that leaves its source, and who gets it."""
         if self._probe is not None and self._probe.client == message.src:
             self._probe.sent.append(message)
+        versions = [(message, targets)] if self.liars is None else self.liars.versions(message, targets)
         if (codec := self.mailboxes.of[message.src].codec) is None:
-            return ((message, targets),)
-        return [(codec.encode(message, target), (target,)) for target in targets]
+            return versions
+        return [(codec.encode(version, target), (target,)) for version, group in versions for target in group]
 
     def _transmit(self, src: int, receivers: Sequence[int], message: Message, leg: Leg | None = None) -> None:
         self.sent_bytes += message.bytes * len(receivers)

@@ -11,6 +11,7 @@ from desim.engine.clock import DEADLINE, Clock
 from desim.engine.liveness import Liveness
 from desim.engine.news import News
 from desim.engine.wire.flights import Leg
+from desim.engine.wire.lies import Liars
 from desim.engine.wire.mailbox import Mailboxes
 from desim.engine.wire.routes import Routes
 from desim.engine.wire.waits import Hop, Waits, Way
@@ -39,8 +40,16 @@ class _Hop:
     """One step of one attempt, shared by its copies. The first to arrive goes on."""
 
     def __init__(
-        self, on_arrival: Callable[["_Hop"], None], parcel: _Parcel, route: list[int], step: int, is_ack: bool, way: Way
+        self,
+        on_arrival: Callable[["_Hop"], None],
+        parcel: _Parcel,
+        message: Message,
+        route: list[int],
+        step: int,
+        is_ack: bool,
+        way: Way,
     ) -> None:
+        self.message = message  # The parcel's, unless a liar has forwarded it.
         self._on_arrival, self.parcel, self.route, self.step, self.is_ack = on_arrival, parcel, route, step, is_ack
         self.columns = (route[0], route[-1], parcel.id)
         self.is_final = step == len(route) - 1
@@ -69,10 +78,11 @@ class Relays:
         waits: Waits,
         transmit: Callable[[int, Sequence[int], Message, Leg], None],
         patience_s: float,
+        liars: Liars | None,
     ) -> None:
         self._clock, self._log, self._down, self._routes = clock, log, liveness.down, routes
         self._transmit, self._mailboxes, self._patience_s = transmit, mailboxes.of, patience_s
-        self._waits, self._next_id = waits, 0
+        self._waits, self._liars, self._next_id = waits, liars, 0
         self._lives: Counter[int] = Counter()
         self.unacknowledged: set[int] = set()  # The parcels that will be sent again unless an acknowledgement comes.
         self.retried: News[[]] = News()  # One of those has been sent again, or given up.
@@ -107,26 +117,27 @@ class Relays:
         if route is None:
             self._log.add(self._clock.now, "unroutable", parcel.message.round, origin, origin=origin, target=target)
         else:
-            self._forward(parcel, route, 1, is_ack, ())
+            self._forward(parcel, parcel.message, route, 1, is_ack, ())
 
-    def _forward(self, parcel: _Parcel, route: list[int], step: int, is_ack: bool, way: Way) -> None:
-        message = parcel.message
+    def _forward(self, parcel: _Parcel, message: Message, route: list[int], step: int, is_ack: bool, way: Way) -> None:
         if is_ack:
             message = Message(route[0], message.round, message.stamp, {}, ACK_BYTES)
-        hop = _Hop(self._arrived, parcel, route, step, is_ack, way)
+        elif self._liars is not None and step > 1:
+            message = self._liars.forwarded(message, route[step - 1], parcel.target)
+        hop = _Hop(self._arrived, parcel, message, route, step, is_ack, way)
         self._transmit(route[step - 1], [route[step]] * parcel.copies, message, hop)
 
     def _arrived(self, hop: _Hop) -> None:
         parcel = hop.parcel
         if not hop.is_final:
-            self._forward(parcel, hop.route, hop.step + 1, hop.is_ack, hop.way)
+            self._forward(parcel, hop.message, hop.route, hop.step + 1, hop.is_ack, hop.way)
         elif hop.is_ack:
             self.unacknowledged.discard(parcel.id)
         else:
             if not parcel.delivered:
                 parcel.delivered = True
                 self._waits.arrived(parcel.target, parcel.message, hop.way)
-                self._mailboxes[parcel.target].put(parcel.message)
+                self._mailboxes[parcel.target].put(hop.message)
             if parcel.wants_ack:
                 back = self._routes.find(parcel.graph, parcel.target, hop.route[0])
                 self._set_out(parcel, parcel.target, hop.route[0], back, is_ack=True)
