@@ -66,7 +66,7 @@ class Earlier:
     def _facts(self, info: dict[str, Any]) -> dict[str, Any]:
         facts = {"seed": info["seed"], "list of algorithms": [entry["label"] for entry in info["algorithms"]]}
         facts |= {f"knob {name}": value for name, value in (info.get("scenario") or {}).get("knobs", {}).items()}
-        facts |= info["settings"]
+        facts |= {"model_bytes": None} | info["settings"]
         facts |= {f"algorithm {entry['label']!r}": entry["settings"] for entry in info["algorithms"][: len(self.ended)]}
         if self.ended and not self.is_complete:  # These change how results round.
             facts |= {f"version of {name}": version for name, version in info["versions"].items()}

@@ -57,5 +57,9 @@ class Liveness:
             self.last_finish_s = self._clock.now
             self.retired.tell(node)
 
+    def up_s(self, node: int) -> float:
+        """The time for which an unfinished node has been up."""
+        return (self._down_since_s[node] if self.down[node] else self._clock.now) - self.down_s[node]
+
     def is_running(self, node: int) -> bool:
         return not (self.down[node] or self.finished[node])

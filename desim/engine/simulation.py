@@ -125,7 +125,7 @@ class _Simulation:
         ]
         start = objective.initial_statistics
         self._statistics = statistics = None if start is None else Statistics(objective, start, setup.nodes, liveness)
-        computer = Computer(setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics)
+        self._computer = computer = Computer(setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics)
         players: dict[type, Player] = {
             Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, waits, setup.patience_s).play,
             Receive: Receiver(clock, log, rounds, path.mailboxes, waits, asynchronous=algorithm.asynchronous).play,
@@ -175,6 +175,7 @@ class _Simulation:
                 while self._supervisor.resolve_stall():
                     self._clock.play()
                 self._path.drop_all()
+                self._computer.abandon_all()
                 results = {} if self._ending.failure else self._reports.finish()
                 if self._ending.failure is not None:
                     raise self._ending.failure

@@ -46,6 +46,7 @@ class EventLog:
         self._label, self._sink, self._watch = label, sink, watch
         self._written = 0
         self._releases: dict[int, tuple[Any, ...]] = {}
+        self._unsent_bytes: dict[int, int] = {}
 
     def add(
         self,
@@ -79,10 +80,15 @@ class EventLog:
         self._releases[len(self.rows) // _ROW.itemsize] = (*release, count)
         self.add(time_s, "release", round, client)
 
+    def note_unsent(self, size_bytes: int) -> None:
+        """For the drop that comes next."""
+        self._unsent_bytes[len(self.rows) // _ROW.itemsize] = size_bytes
+
     def flush(self) -> None:
         rows = np.frombuffer(bytes(self.rows), dtype=_ROW)
         releases, self._releases = self._releases, {}
         spent = np.frombuffer(bytes(self.spent), dtype=np.dtype(list(_SPENT.items())))
+        unsent_bytes, self._unsent_bytes = self._unsent_bytes, {}
         self.rows.clear()
         self.spent.clear()
         if not len(rows) or self._sink is None:
@@ -98,11 +104,18 @@ class EventLog:
             bytes=int(rows["bytes"][sends].sum()),
         )
         self._watch(rows)
-        table = self._table(rows, kinds, releases, spent)
+        table = self._table(rows, kinds, releases, spent, unsent_bytes)
         self._written += len(rows)
         self._sink(table)
 
-    def _table(self, rows: Array, kinds: Array, releases: dict[int, tuple[Any, ...]], spent: Array) -> pa.Table:
+    def _table(
+        self,
+        rows: Array,
+        kinds: Array,
+        releases: dict[int, tuple[Any, ...]],
+        spent: Array,
+        unsent_bytes: dict[int, int],
+    ) -> pa.Table:
         count, slowdowns = len(rows), kinds == KIND["slowdown"]
         sides = (kinds == KIND["partition"]) | (kinds == KIND["heal"])
         columns = {
@@ -122,6 +135,9 @@ class EventLog:
             values = np.zeros(count, spent[name].dtype)
             values[spent["offset"] // _ROW.itemsize] = spent[name]
             columns[name] = nullable(values, kinds == KIND["deliver"])
+        values = np.zeros(count, np.int64)
+        values[list(unsent_bytes)] = list(unsent_bytes.values())
+        columns["unsent_bytes"] = nullable(values, kinds == KIND["drop"])
         position = np.full(count, NULL)
         position[list(releases)] = np.arange(len(releases))
         for field, name in enumerate(_RELEASE_COLUMNS):

@@ -10,7 +10,7 @@ FORMAT_VERSION = 2
 KINDS = (
     "send", "deliver", "drop", "reuse", "timeout", "compute", "release", "election", "unroutable", "finish",
     "crash", "pause", "absent", "recover", "slowdown", "link_down", "link_up", "partition", "heal",
-    "lying", "truthful",
+    "lying", "truthful", "abandon",
 )  # fmt: skip
 REASONS = (
     "loss", "link_down", "receiver_down", "sender_down", "queue_full", "too_early", "run_ended",  # drop
@@ -50,6 +50,7 @@ EVENTS = pa.schema(
         "transmit_s": pa.float64(),
         "retransmitted_bytes": pa.int64(),
         "side": pa.int64(),
+        "unsent_bytes": pa.int64(),
     }
 )
 METRICS = pa.schema(

@@ -68,7 +68,7 @@ def _entries(run: RunFolder, label: str, until_s: float) -> Iterator[dict[str, A
 
 def _entry(row: dict[str, Any], process: int) -> dict[str, Any]:
     kind, end = row["kind"], _microseconds(row["time_s"])
-    start = _microseconds(row["time_s"] - row["duration_s"]) if kind in ("compute", "timeout") else end
+    start = _microseconds(row["time_s"] - row["duration_s"]) if kind in ("compute", "abandon", "timeout") else end
     details = {key: value for key, value in row.items() if value is not None and key not in IN_THE_FRAME}
     name = {"timeout": "wait (timed out)", "drop": f"drop ({row['reason']})"}.get(kind, kind)
     entry = {"ph": "X", "name": name, "cat": kind, "ts": start, "dur": end - start, "args": details}

@@ -50,6 +50,8 @@ class Computer:
         self._flipping: dict[int, Batcher] = {}  # For each node that works on flipped labels.
         self._outstanding: list[Job] = []
         self.gradients = 0  # Those that have ended, in minibatches.
+        self._began_s: dict[int, float] = {}  # Of each computation under way, in the time that its node has been up.
+        liveness.wiped.subscribe(self._abandon)
 
     def gradient(self, life: Life, request: Gradient) -> Program:
         return self._perform(life, self._jobs.gradient(self._samplers[life.node], self._rounds.of[life.node], request))
@@ -88,6 +90,15 @@ class Computer:
         self._ledger.add(node, self._rounds.of[node], release, count, budget)
         self._log.add_release(self._clock.now, self._rounds.of[node], node, release, count)
 
+    def abandon_all(self) -> None:
+        for node in sorted(self._began_s):
+            self._abandon(node)
+
+    def _abandon(self, node: int) -> None:
+        """A computation that is cut short has still used the processor."""
+        if node in self._began_s and (spent_s := self._liveness.up_s(node) - self._began_s.pop(node)) > _ROUNDING_S:
+            self._log.add(self._clock.now, "abandon", self._rounds.of[node], node, value=spent_s)
+
     def _perform(self, life: Life, job: Job) -> Program:
         node, clock, down, down_s = life.node, self._clock, self._liveness.down, self._liveness.down_s
         minibatches = self._jobs.minibatches_a_step(job)
@@ -102,12 +113,14 @@ class Computer:
             else:
                 self._outstanding.append(job)
         due_s, paused_s = clock.now + duration_s, down_s[node]
+        self._began_s[node] = clock.now - paused_s
         yield clock.until(life.signal, due_s, COMPUTATION)
         while down[node] or down_s[node] != paused_s:  # Time spent paused is made up for.
             yield from life.recovery()
             due_s, paused_s = due_s + down_s[node] - paused_s, down_s[node]
             if due_s > clock.now + _ROUNDING_S:
                 yield clock.until(life.signal, due_s, COMPUTATION)
+        del self._began_s[node]
         if job.result is None:
             jobs, self._outstanding = self._outstanding, []
             self._batcher.run(jobs)

@@ -44,6 +44,9 @@ class Transport(Protocol):
     def carry(self, src: int, size_bytes: int, flights: Iterable[Flight]) -> None:
         """The flights of one message. Each sets out, and enters the trace, as it is taken."""
 
+    def cut_off(self) -> None:
+        """The run has ended: note what has not left its sender."""
+
 
 @lru_cache(maxsize=256)
 def _direct_details(size_bytes: int, age: int) -> bytes:
@@ -78,6 +81,7 @@ class Flights:
         self.by_id: dict[int, Flight] = {}
         # What a transport notes, by id, before a landing: the seconds queued and transmitted, and the bytes sent again.
         self.spent: dict[int, tuple[float, float, int]] = {}
+        self.unsent_bytes: dict[int, float] = {}  # And before a drop: what had not left the sender.
         self.emptied: News[[]] = News()  # The last one has reached its end of the link.
 
     def depart(self, src: int, receivers: Iterable[int], message: Message, leg: Leg | None) -> Iterator[Flight]:
@@ -138,6 +142,8 @@ class Flights:
         elif not leg.is_ack and not leg.is_duplicate:
             self._waits.lost(leg.columns[1], message, src, dst, leg.way[0][3] if leg.way else sent_s)
         self.spent.pop(id, None)
+        if self.unsent_bytes and (unsent_bytes := self.unsent_bytes.pop(id, 0)):
+            self._log.note_unsent(round(unsent_bytes))
         details = pack_details(message.bytes, NULL, REASON[reason], *(_DIRECT if leg is None else leg.columns), _NAN)
         self._log.rows += pack(self._clock.now, _DROP, message.round, src, src, dst, id, details)
 

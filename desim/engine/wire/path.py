@@ -72,7 +72,9 @@ class Path:
                 self._relays.send(version, target, self._graph_of[message.src], copies, retries, len(targets) > 1)
 
     def drop_all(self) -> None:
-        self._flights.drop_all()
+        if self._flights.by_id:
+            self._transport.cut_off()
+            self._flights.drop_all()
 
     def _prepared(self, message: Message, targets: Sequence[int]) -> Iterable[tuple[Message, Sequence[int]]]:
         """Each version of a message that leaves its source, and who gets it."""

@@ -48,11 +48,26 @@ class TcpFlows:
             dst = flight[2]
             connection = connections.get(dst) or self._open(src, dst)
             if self._down[dst] and self._crashed[dst]:
+                self._flights.unsent_bytes[flight[0]] = size_bytes
                 self._clock.call_at(self._clock.now + self._latency_s(connection), DELIVERY, self._refuse, flight)
                 continue
             connection.waiting.append(Transfer(flight))
             if len(connection.waiting) == 1:
                 self._go_on(connection)
+
+    def cut_off(self) -> None:
+        for connections in self._from:
+            for connection in connections.values():
+                if connection.waiting:
+                    self._interrupt(connection)
+                    self._take_unsent(connection)
+
+    def _take_unsent(self, connection: Connection) -> list[Flight]:
+        """Start it afresh, and note how much of each message that it gives up was never put on the wire."""
+        transfers = connection.reopen()
+        for transfer in transfers:
+            self._flights.unsent_bytes[transfer.flight[0]] = max(transfer.unsent_bytes - transfer.resent_bytes, 0)
+        return [transfer.flight for transfer in transfers]
 
     def _open(self, src: int, dst: int) -> Connection:
         lines, network = self._uplinks[src] + self._downlinks[dst], self._network
@@ -205,8 +220,8 @@ class TcpFlows:
         obstacle = self._obstacle(connection)
         if self._clock.now >= connection.stuck_since_s + connection.pipe.tcp.timeout_s:
             reason = obstacle or connection.stalled
-            for transfer in connection.reopen():
-                self._flights.lose(transfer.flight, reason)
+            for flight in self._take_unsent(connection):
+                self._flights.lose(flight, reason)
         elif obstacle:
             self._probe_later(connection, min(2 * wait_s, MAX_RETRY_S))
         else:
@@ -232,8 +247,8 @@ class TcpFlows:
         self._crashed[node] = True
         for connections, reason in ((self._from[node].values(), "sender_down"), (self._into[node], "receiver_down")):
             for connection in connections:
-                for transfer in connection.reopen():
-                    self._flights.drop(transfer.flight, reason)
+                for flight in self._take_unsent(connection):
+                    self._flights.drop(flight, reason)
 
 
 def _take_back(transfer: Transfer, wire_s: float, most_bytes: float) -> None:

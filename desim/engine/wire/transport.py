@@ -54,6 +54,16 @@ class StoreAndForward:
         else:
             self._leave(src, size_bytes, flights)
 
+    def cut_off(self) -> None:
+        for node in range(len(self._outgoing)):
+            self._note_unsent(node)
+
+    def _note_unsent(self, node: int) -> None:
+        for left_s, id in self._outgoing[node].unsent:
+            if left_s > self._clock.now:
+                to_go_s, transmit_s = left_s - self._clock.now, self._flights.spent[id][1]
+                self._flights.unsent_bytes[id] = self._in_flight[id][3].bytes * to_go_s / max(to_go_s, transmit_s)
+
     def _leave_in_turn(self, flight: Flight) -> None:
         self._leave(flight[1], flight[3].bytes, [flight])
         if not self._in_flight:
@@ -66,6 +76,7 @@ class StoreAndForward:
         for flight in flights:
             left_s = now if uplink is None else uplink.admit(now, size_bytes)
             if left_s is None:
+                self._flights.unsent_bytes[flight[0]] = size_bytes
                 self._flights.drop(flight, "queue_full")
                 continue
             dst = flight[2]
@@ -119,6 +130,7 @@ class StoreAndForward:
 
     def _drop_unsent(self, node: int) -> None:
         """What has not left a node that goes down is lost. What is already on the wire travels on."""
+        self._note_unsent(node)
         for left_s, id in self._outgoing[node].unsent:
             if left_s > self._clock.now:
                 self._flights.drop(self._in_flight[id], "sender_down")

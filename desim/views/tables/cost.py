@@ -13,6 +13,7 @@ from desim.errors import SettingError
 from desim.views.folder.run_folder import RunFolder
 from desim.views.tables.scanning import Measures, aggregate, node_names, of_kind
 from desim.views.tables.timing import time_use
+from desim.views.tables.traffic import TRANSMISSIONS
 
 Price = float | Mapping[Any, float]
 OTHERS = "*"
@@ -52,14 +53,16 @@ def cost(run: RunFolder, by: str, prices: dict[str, Price]) -> pd.DataFrame:
     if prices["per_joule"] and not any(prices[name] for name in ("compute_w", "idle_w", "joules_per_gb")):
         raise SettingError("per_joule prices energy, so say what uses it: compute_w, idle_w or joules_per_gb")
 
-    measures: Measures = {"first": ("bytes", "sum"), "again": ("retransmitted_bytes", "sum")}
-    links = aggregate(run, "events", ["algorithm", "src", "dst", "kind"], measures, of_kind("send", "deliver"))
-    sent_bytes = links["first"].where(links["kind"] == "send", links["again"].astype(float).fillna(0)).astype("int64")
+    measures: Measures = {name: (name, "sum") for name in ("bytes", "retransmitted_bytes", "unsent_bytes")}
+    measures["last_s"] = ("time_s", "max")
+    links = aggregate(run, "events", ["algorithm", "src", "dst", "kind"], measures, of_kind(*TRANSMISSIONS))
+    again, unsent = (links[name].astype(float).fillna(0) for name in ("retransmitted_bytes", "unsent_bytes"))
+    sent_bytes = links["bytes"].where(links["kind"] == "send", again - unsent).astype("int64")
     traffic = pd.DataFrame({"algorithm": links["algorithm"], "client": links["src"], "bytes": sent_bytes})
     for column, name in (("traffic_cost", "per_gb"), ("traffic_j", "joules_per_gb")):
         traffic[column] = sent_bytes / _GB * list(map(rates[name].of, links["src"], links["dst"]))
 
-    nodes = time_use(run, servers=True)
+    nodes = time_use(run, servers=True, needed_until_s=links.groupby(["algorithm", "src"])["last_s"].max())
     sent = traffic.groupby(_KEYS).sum().reindex(pd.MultiIndex.from_frame(nodes[_KEYS]), fill_value=0)
     sent, up_s = sent.reset_index(drop=True), nodes["total_s"] - nodes["down_s"]
     each = {name: nodes["client"].map(rate.of) for name, rate in rates.items() if not name.endswith("gb")}

@@ -11,6 +11,7 @@ from desim.views.folder.run_folder import RunFolder
 from desim.views.tables.scanning import Measures, aggregate, node_names, of_kind, rows
 from desim.views.tables.traffic import end_times_s
 
+COMPUTING = ("compute", "abandon")
 GOES_DOWN = ("crash", "pause", "absent")
 
 
@@ -26,10 +27,11 @@ def down_spells(changes: Iterable[tuple[Any, str, float]]) -> list[tuple[Any, fl
     return spells + [(who, start_s, float("inf")) for who, start_s in since.items()]
 
 
-def time_use(run: RunFolder, *, servers: bool = False) -> pd.DataFrame:
+def time_use(run: RunFolder, *, servers: bool = False, needed_until_s: pd.Series | None = None) -> pd.DataFrame:
+    """`needed_until_s`, by algorithm and client, keeps nodes on after they have finished."""
     keys = ["algorithm", "client"]
     measures: Measures = {"spent_s": ("duration_s", "sum"), "last_s": ("time_s", "max")}
-    totals = aggregate(run, "events", [*keys, "kind"], measures, of_kind("compute", "finish")).set_index(keys)
+    totals = aggregate(run, "events", [*keys, "kind"], measures, of_kind(*COMPUTING, "finish")).set_index(keys)
     nodes = [
         (entry["label"], node)
         for entry in run.info["algorithms"]
@@ -37,7 +39,8 @@ def time_use(run: RunFolder, *, servers: bool = False) -> pd.DataFrame:
     ]
     table = pd.DataFrame(index=pd.MultiIndex.from_tuples(nodes, names=keys))
     table["site"] = table.index.get_level_values("client").map(node_names(run))
-    table["computing_s"] = totals.loc[totals["kind"] == "compute", "spent_s"].reindex(table.index, fill_value=0.0)
+    computing_s = totals.loc[totals["kind"].isin(COMPUTING), "spent_s"].groupby(keys).sum()
+    table["computing_s"] = computing_s.reindex(table.index, fill_value=0.0)
 
     # A client that never finished was there until its algorithm ended.
     ends_s = dict(zip(run.summary["algorithm"], run.summary["time_s"], strict=True))
@@ -45,6 +48,8 @@ def time_use(run: RunFolder, *, servers: bool = False) -> pd.DataFrame:
         ends_s = end_times_s(run) | ends_s
     ended_s = pd.Series([ends_s.get(label, 0.0) for label, _ in table.index], table.index, dtype=float)
     total_s = totals.loc[totals["kind"] == "finish", "last_s"].reindex(table.index).fillna(ended_s)
+    if needed_until_s is not None:
+        total_s = total_s.clip(lower=needed_until_s.reindex(table.index).astype(float))
 
     changes = rows(run, "events", [*keys, "kind", "time_s"], of_kind(*GOES_DOWN, "recover"))
     until_s, down_s = total_s.to_dict(), dict.fromkeys(table.index, 0.0)
