@@ -17,6 +17,7 @@ from .algorithms.private_dsgd import PrivateDSGD as PrivateDSGD
 from .algorithms.psgd import PSGD as PSGD
 from .algorithms.push_pull import PushPull as PushPull
 from .algorithms.robust_dpdopfo import RobustDPDOPFO as RobustDPDOPFO
+from .algorithms.robust_push import RobustPush as RobustPush
 from .algorithms.rotating import RotatingDPFedAvg as RotatingDPFedAvg
 from .algorithms.scaffold import SCAFFOLD as SCAFFOLD
 from .algorithms.swarm import Swarm as Swarm
@@ -86,6 +87,7 @@ from .network.link import LinkSchedule as LinkSchedule
 from .network.mobility import RandomWaypoint as RandomWaypoint
 from .network.network import Network as Network
 from .network.tcp import TCP as TCP
+from .privacy.masks import Masks as Masks
 from .problems.architectures import cnn as cnn
 from .problems.architectures import mlp as mlp
 from .problems.architectures import transformer as transformer

@@ -11,6 +11,7 @@ from desim.client.algorithm import Program, Step
 from desim.client.client import Client
 from desim.client.optimizers import State
 from desim.client.requests import Request
+from desim.privacy.masks import Masks, check_usable
 
 
 class PrivateDSGD(EpsilonFirst, LocalSteps):
@@ -30,10 +31,12 @@ class PrivateDSGD(EpsilonFirst, LocalSteps):
         clip: float = 2.0,
         batch_size: int | None = None,
         mechanism: str = "gaussian",
+        masks: Masks | None = None,
         **options: Unpack[LocalOptions],
     ) -> None:
         super().__init__(step, delta=delta, **options)
-        self.gradient = GradientSource(checks.positive("epsilon", epsilon), clip, batch_size, mechanism)
+        self.gradient = GradientSource(checks.positive("epsilon", epsilon), clip, batch_size, mechanism, masks)
+        check_usable(masks, mechanism, self.local_steps)
 
     def run(self, client: Client) -> Program:
         x = client.initial_model

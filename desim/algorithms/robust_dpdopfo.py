@@ -12,6 +12,7 @@ from desim.algorithms.unused import warn_of_unused
 from desim.client.algorithm import Options, Program, Schedule, Step
 from desim.client.client import Client
 from desim.client.running_sums import RunningSums
+from desim.privacy.masks import Masks
 
 
 class _Rates(NamedTuple):
@@ -54,10 +55,11 @@ class RobustDPDOPFO(EpsilonFirst):
         running_sums: bool | None = None,
         clip: float = 2.0,
         batch_size: int | None = None,
+        masks: Masks | None = None,
         **options: Unpack[Options],
     ) -> None:
         super().__init__(delta=delta, **options)
-        self.gradient = GradientSource(epsilon, clip, batch_size)
+        self.gradient = GradientSource(epsilon, clip, batch_size, masks=masks)
         if epsilon is None:
             warn_of_unused(RobustDPDOPFO, missing="epsilon", clip=clip, delta=delta)
         if step is not None:

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from desim.errors import warn
 from desim.privacy import accounting
 from desim.privacy.ledger import Ledger
-from desim.privacy.release import Release, Spending
+from desim.privacy.masks import MaskTerms
+from desim.privacy.release import Release, Spending, unmasked
 from desim.trace.folder import scan
 from desim.views.run import Run
 
@@ -22,7 +23,7 @@ METHODS: dict[str, Callable[[Spending, float, str], float | None]] = {
     "renyi": accounting.renyi,
     "pld": accounting.pld,
 }
-_RELEASE_COLUMNS = ["mechanism", "noise_multiplier", "sampling_rate", "clip", "privacy_unit"]
+_RELEASE_COLUMNS = ["mechanism", "noise_multiplier", "sampling_rate", "clip", "privacy_unit", "mask_gain"]
 _UNSTATED_TERMS: dict[str, Any] = {"rounds": 1, "charges_plan": False, "breaches": []}
 
 
@@ -31,6 +32,9 @@ def read_ledgers(run: Run) -> dict[str, Ledger]:
     for entry in run.info["algorithms"]:
         terms = entry.get("privacy") or _UNSTATED_TERMS
         ledgers[entry["label"]] = Ledger(entry["delta"], entry["adjacency"], terms["rounds"], terms["breaches"])
+        if "masks" in terms:  # An algorithm that was cut short has not said whether they hold, so they earn nothing.
+            ledgers[entry["label"]].masks = MaskTerms(**terms["masks"])
+            ledgers[entry["label"]].mask_breach = terms["mask_breach"]
         planned += [ledgers[entry["label"]]] if terms["charges_plan"] else []
     keys = ["algorithm", "client", "kind", *_RELEASE_COLUMNS, *(["round"] if planned else [])]
     relevant = (pc.field("kind") == "release") | (pc.field("reason") == "raw")
@@ -63,7 +67,8 @@ def privacy_ledger(run: Run | str | Path) -> pd.DataFrame:
     """A row per algorithm and client: its `releases`, and their ε by `basic`, `advanced`, `renyi` and `pld` accounting.
 
     The four are null where the client's `guarantee` is "none", or where a method does not cover the releases.
-    After a stop on accuracy, the releases are those of all planned rounds.
+    After a stop on accuracy, the releases are those of all planned rounds. All four hold `against` the adversary
+    named there, and `epsilon_all_collude` is what is left of `pld` if all other clients collude.
     """
     run = run if isinstance(run, Run) else Run(run)
     table = tabulate(run, read_ledgers(run))
@@ -86,6 +91,9 @@ def tabulate(run: Run, ledgers: dict[str, Ledger]) -> pd.DataFrame:
             if guarantee != "none":
                 row |= {"privacy_unit": ledger.unit, "adjacency": ledger.adjacency, "delta": ledger.delta}
                 row |= epsilons(spending, ledger.delta, ledger.adjacency)
+                alone = accounting.pld(unmasked(spending), ledger.delta, ledger.adjacency)
+                row |= {"against": ledger.against, "epsilon_all_collude": alone}
             rows.append(row)
     columns = ["algorithm", "client", "site", "guarantee", "releases", "privacy_unit", "adjacency", "delta", *METHODS]
-    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(["delta", *METHODS], float))
+    table = pd.DataFrame(rows, columns=[*columns, "against", "epsilon_all_collude"])
+    return table.astype(dict.fromkeys(["delta", *METHODS, "epsilon_all_collude"], float))

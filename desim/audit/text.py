@@ -9,6 +9,7 @@ import pandas as pd
 
 from desim import checks
 from desim.audit.ledger import METHODS, read_ledgers, tabulate, unchecked_note
+from desim.privacy import verdict
 from desim.privacy.ledger import Ledger
 from desim.views.run import Run
 
@@ -50,6 +51,12 @@ def _section(label: str, rows: pd.DataFrame, ledger: Ledger) -> str:
     guarantee = "as published" if (covered["guarantee"] == "as published").any() else "proved"
     scope = f"one {first['privacy_unit']} {_ADJACENCIES[first['adjacency']]}"
     lines = [f"{label}: {guarantee}, for {scope} ({first['adjacency']}), δ = {first['delta']:g}"]
+    lines.append(f"  It holds against {ledger.against}.")
+    if ledger.against != "everyone":
+        lines[-1] += f" If all other clients collude, ε PLD is {covered['epsilon_all_collude'].max():.4g}."
+        lines[-1] = _indented(" ".join([lines[-1].strip(), *verdict.mask_notes(ledger)]))
+    if ledger.mask_breach is not None:
+        lines.append(_indented(f"Its masks earn nothing. {ledger.mask_breach}"))
     kinds = list(dict.fromkeys(release for releases in ledger.releases.values() for release in releases))
     for kind in kinds[:3]:
         bound = "sensitivity as claimed" if kind.clip is None else f"clip {kind.clip:g}"
@@ -105,6 +112,6 @@ def attack_text(folder: Path, only: Sequence[str] | None, trials: int, rounds: i
             lines.append("  THE CLAIM IS VIOLATED: more leaks than the ledger allows.")
         if found.claimed_epsilon is not None and ledgers[label].guarantee(found.client) == "proved":
             control = membership_test(run, label, trials=trials, rounds=rounds, noise_scale=_BROKEN_NOISE_SCALE)
-            verdict = "caught" if control.epsilon_lower_bound > found.claimed_epsilon else "not caught: too few trials"
-            lines.append(f"  control with a thousandth of the noise: ε ≥ {control.epsilon_lower_bound:.2f}, {verdict}")
+            outcome = "caught" if control.epsilon_lower_bound > found.claimed_epsilon else "not caught: too few trials"
+            lines.append(f"  control with a thousandth of the noise: ε ≥ {control.epsilon_lower_bound:.2f}, {outcome}")
         yield "\n".join(lines)

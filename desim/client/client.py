@@ -34,6 +34,7 @@ from desim.client.turn import Turn
 from desim.constraints.base import Constraint
 from desim.errors import AlgorithmError, Diverged, SettingError
 from desim.network.effects import Site
+from desim.privacy.masks import Masks, check_usable
 from desim.privacy.release import MECHANISMS, Release
 from desim.seeds import stream
 from desim.trace.names import check_measure_name
@@ -257,14 +258,18 @@ class Client:
         batch_size: int | None = None,
         mechanism: str = "gaussian",
         per_round: int = 1,
+        masks: Masks | None = None,
     ) -> Request:
         """Gives a gradient that is clipped record by record, noised, and entered in the ledger.
 
         Give the `noise_multiplier`, or the total `epsilon` that `per_round` such gradients a round may spend. It uses
-        all of the client's records or, with `batch_size`, a Poisson sample of that expected size.
+        all of the client's records or, with `batch_size`, a Poisson sample of that expected size. With `masks`, most of
+        the noise cancels between clients; `noise_multiplier` is then the part that is the client's own.
         """
         noise = _checked_noise("a private gradient", clip, noise_multiplier, epsilon, mechanism)
         noise.per_round = checks.count("per_round", per_round)
+        check_usable(masks, mechanism, per_round)
+        noise.masks = masks
         batch_size = checks.optional(checks.count, "batch_size", batch_size)
         return self._turn.offer(Gradient(self._operand(x), batch_size, noise))
 

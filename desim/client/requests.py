@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from desim.arrays import Array
 from desim.client.message import Message
 from desim.client.optimizers import Optimizer, State
+from desim.privacy.masks import Masks
 
 CLIPPINGS = ("example", "difference", "model")
 
@@ -60,6 +61,7 @@ class Noise:
     clipping: str = "example"
     per_round: int = 1
     rounds: int | None = None  # In which it is spent, if not in all.
+    masks: Masks | None = None
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """Sharing values out over lossy links, so that nothing of them is lost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,13 @@ class RunningSums:
 
     def send(self, /, **others: Any) -> None:
         """Give each out-neighbour its share, and keep the rest. The `others` go in the same message, as they are."""
+        self.send_among(None, **others)
+
+    def send_among(self, members: Sequence[int] | None, /, **others: Any) -> None:
+        """Like `send`, but keep the shares of those who are not among `members`, as `client.members()` gives them."""
         shares, own = self._client.shares, self._own
+        if members is not None and len(members) < self._client.clients:
+            shares = {dst: share for dst, share in shares.items() if dst in members}
         for dst, share in shares.items():
             sums = self._links.add(dst, {name: share * value for name, value in own.items()})
             self._client.send(dst, **others, **{self._wire_names[name]: total for name, total in sums.items()})

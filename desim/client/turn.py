@@ -29,13 +29,14 @@ class Turn:
 
     __slots__ = (  # noqa: RUF023
         "_node", "_max_actions", "_has_request", "counts_rounds", "out_of_rounds", "_round", "last_sent", "actions",
-        "broadcasts", "_gathers", "_answers", "_known", "untouched", "_held", "optimizer_states", "_stand_in",
+        "broadcasts", "_gathers", "_answers", "_known", "untouched", "_held", "optimizer_states", "heard_round", "_stand_in",
     )  # fmt: skip
 
     def __init__(self, node: int, clients: int, stand_in: StandIn | None = None) -> None:
         self._node, self._max_actions = node, MAX_ACTIONS_PER_ROUND + _ACTIONS_PER_CLIENT * clients
         self._stand_in, self._has_request = stand_in, False
         self.out_of_rounds = False  # Whether a report has ended the last round.
+        self.heard_round = 0  # The latest whose messages it has gathered or received, even before a crash.
         self._known: set[tuple[object, ...]] = set()  # A round's later exchanges, by number and names.
         self._held: Callable[[], None] | None = None  # Sends a broadcast whose exchange is not known yet.
         self.restart()
@@ -109,6 +110,8 @@ class Turn:
         if self.broadcasts > 1:
             raise AlgorithmError("a gather takes one message a neighbour: send all values in one broadcast(x=…, y=…)")
         stamp = self._round * EXCHANGES_PER_ROUND + self._gathers
+        if self._round > self.heard_round:
+            self.heard_round = self._round
         if self._gathers and self.last_sent is not None:
             if self._held is not None:
                 self.last_sent.stamp, self._answers = stamp, False

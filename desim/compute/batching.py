@@ -93,4 +93,5 @@ def _move(job: Job, model: Array, gradient: Array) -> Array:
 def _noise(job: Job, release: Release, size: int) -> Array:
     sampler = job.sampler
     scale = release.noise_multiplier * (release.clip or 0.0) * sampler.noise_scale
-    return scale * release.standard_noise(sampler.noise_rng, size)
+    noise = release.standard_noise(sampler.noise_rng, size)
+    return scale * (noise if job.mask is None else noise + job.mask.draw(size))

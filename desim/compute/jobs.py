@@ -6,6 +6,7 @@ from typing import Any
 
 from desim.arrays import Array
 from desim.client.requests import Descent, Gradient, Noise, Train
+from desim.compute.masking import Mask
 from desim.compute.sampling import Sampler
 from desim.privacy import accounting
 from desim.privacy.distributions import check_supported
@@ -34,6 +35,13 @@ class Job:
     budget: float | None = None  # The total ε that the noise was calibrated to.
     statistics: Array | None = None  # The running ones, which its gradients update.
     result: Any = None
+    mask: Mask | None = None
+
+    def add_mask(self, mask: Mask, gain: float) -> None:
+        """Under a budget, the client's own noise shrinks by as much as masks make it count."""
+        assert self.each_gradient is not None
+        multiplier = self.each_gradient.noise_multiplier / (1 if self.budget is None else gain)
+        self.mask, self.each_gradient = mask, self.each_gradient._replace(noise_multiplier=multiplier, mask_gain=gain)
 
 
 class Jobs:

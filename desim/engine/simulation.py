@@ -21,6 +21,7 @@ from desim.engine.ending import Ending
 from desim.engine.faults import Faults
 from desim.engine.links import Links
 from desim.engine.liveness import Liveness
+from desim.engine.masks import MaskDealer
 from desim.engine.node import Node, Services
 from desim.engine.process import Player
 from desim.engine.reports import Reports
@@ -125,7 +126,8 @@ class _Simulation:
         ]
         start = objective.initial_statistics
         self._statistics = statistics = None if start is None else Statistics(objective, start, setup.nodes, liveness)
-        self._computer = computer = Computer(setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics)
+        dealer = MaskDealer(setup, ledger, setup.seed if probe is None else probe.seed)
+        self._computer = computer = Computer(setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics, dealer)
         players: dict[type, Player] = {
             Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, waits, setup.patience_s).play,
             Receive: Receiver(clock, log, rounds, path.mailboxes, waits, asynchronous=algorithm.asynchronous).play,

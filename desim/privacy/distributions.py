@@ -63,7 +63,7 @@ def _single(release: Release, adjacency: str, interval: float) -> Distribution:
         return library.from_laplace_mechanism(release.noise(adjacency), use_connect_dots=True, **options)
     if adjacency == "replace_one" and release.sampling_rate < 1:  # Here the library doubles the sensitivity itself.
         relation = NeighboringRelation.REPLACE_ONE
-        return library.from_gaussian_mechanism(release.noise_multiplier, neighboring_relation=relation, **options)
+        return library.from_gaussian_mechanism(release.effective_multiplier, neighboring_relation=relation, **options)
     return library.from_gaussian_mechanism(release.noise(adjacency), **options)
 
 

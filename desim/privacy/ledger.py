@@ -6,7 +6,8 @@ from typing import Any
 
 from desim.errors import AlgorithmError
 from desim.privacy import accounting
-from desim.privacy.release import Release, Spending
+from desim.privacy.masks import MaskTerms, adversary
+from desim.privacy.release import Release, Spending, unmasked
 from desim.privacy.running import Account, Accountant
 
 _MANY_KINDS = 64  # Beyond these, the running composition is reused, since a second one would double the work.
@@ -43,6 +44,8 @@ class Ledger:
         self.budgets: dict[int, float] = {}  # The largest total ε that each client asked for.
         self.unit: str | None = None
         self.charges_plan = False
+        self.masks: MaskTerms | None = None
+        self.mask_breach: str | None = None  # Why masks earn nothing, so that only each client's own noise counts.
         self._accountant = Accountant(delta, adjacency, rounds)
         self._accounts: dict[int, Account] = {}
         self._paces: dict[int, _Pace] = {}
@@ -55,12 +58,33 @@ class Ledger:
             )
         self.unit = release.unit
         self.releases[client][release] += count
-        self._accounts[client] = self._accountant.after(self._accounts.get(client), release, count)
+        self._account_for(client, release, count)
         if client not in self._paces:
             self._paces[client] = _Pace(round)
         self._paces[client].add(round, release, count)
         if budget is not None:
             self.budgets[client] = max(budget, self.budgets.get(client, 0))
+
+    def _account_for(self, client: int, release: Release, count: int) -> None:
+        credited = release if self.masks_hold else release.unmasked()
+        self._accounts[client] = self._accountant.after(self._accounts.get(client), credited, count)
+
+    @property
+    def masks_hold(self) -> bool:
+        return self.masks is not None and self.mask_breach is None
+
+    @property
+    def against(self) -> str:
+        """Whom ε holds against."""
+        return adversary(self.masks.colluders) if self.masks and self.masks_hold and self.masks.gain > 1 else "everyone"
+
+    def void_masks(self, breach: str) -> None:
+        """Withdraw the credit for masks from all releases, past and to come. The first breach is the one kept."""
+        if self.mask_breach is None:
+            self.mask_breach, self._accounts = breach, {}
+            for client, releases in self.releases.items():
+                for release, count in releases.items():
+                    self._account_for(client, release, count)
 
     @property
     def pace_varies(self) -> bool:
@@ -73,10 +97,12 @@ class Ledger:
 
     def charged(self, client: int) -> Spending:
         if not self.charges_plan:
-            return tuple(self.releases[client].items()) if client in self.releases else ()
-        if client not in self._paces:  # Its turn might have come.
-            return self._costliest_plan
-        return tuple((release, count * self.rounds) for release, count in self._paces[client].most.items())
+            spending = tuple(self.releases[client].items()) if client in self.releases else ()
+        elif client not in self._paces:  # Its turn might have come.
+            spending = self._costliest_plan
+        else:
+            spending = tuple((release, count * self.rounds) for release, count in self._paces[client].most.items())
+        return spending if self.masks_hold else unmasked(spending)
 
     def guarantee(self, client: int) -> str:
         if client in self._accounts and self._accounts[client].claimed:
@@ -100,6 +126,11 @@ class Ledger:
             return self._accountant.epsilon(self._accounts[client])
         return self._total(self.charged(client))
 
+    def total_if_all_collude(self, client: int) -> float | None:
+        if self.against == "everyone" or self.guarantee(client) == "none":
+            return self.total(client)
+        return self._total(unmasked(self.charged(client)))
+
     def _total(self, spending: Spending) -> float:
         return accounting.pld(spending, self.delta, self.adjacency)
 
@@ -108,12 +139,11 @@ class Ledger:
         guarantees = {client: self.guarantee(client) for client in clients}
         if "none" in guarantees.values():
             return {"guarantee": "none"}
-        epsilon = max(self.total(client) or 0.0 for client in guarantees)
         return {
             "guarantee": "as published" if "as published" in guarantees.values() else "proved",
-            "epsilon": epsilon,
-            "against": "everyone",
-            "epsilon_all_collude": epsilon,
+            "epsilon": max(self.total(client) or 0.0 for client in guarantees),
+            "against": self.against,
+            "epsilon_all_collude": max(self.total_if_all_collude(client) or 0.0 for client in guarantees),
             "delta": self.delta,
             "privacy_unit": self.unit,
             "adjacency": self.adjacency,

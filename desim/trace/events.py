@@ -29,7 +29,7 @@ _ROW = np.dtype(list((_HEAD | _DETAILS).items()))
 _SPENT = {"offset": "q", "queued_s": "d", "transmit_s": "d", "retransmitted_bytes": "q"}
 pack_spent = struct.Struct("=" + "".join(_SPENT.values())).pack
 PART_BYTES = 2**16 * _ROW.itemsize
-_RELEASE_COLUMNS = ("mechanism", "noise_multiplier", "sampling_rate", "clip", "privacy_unit", "releases")
+_RELEASE_COLUMNS = ("mechanism", "noise_multiplier", "sampling_rate", "clip", "privacy_unit", "mask_gain", "releases")
 
 
 @lru_cache(maxsize=64)

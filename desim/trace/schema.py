@@ -51,6 +51,7 @@ EVENTS = pa.schema(
         "retransmitted_bytes": pa.int64(),
         "side": pa.int64(),
         "unsent_bytes": pa.int64(),
+        "mask_gain": pa.float64(),
     }
 )
 METRICS = pa.schema(

@@ -15,6 +15,7 @@ from desim.distributions import draws, slowest
 from desim.engine.clock import COMPUTATION, Clock
 from desim.engine.life import Life
 from desim.engine.liveness import Liveness
+from desim.engine.masks import MaskDealer
 from desim.engine.rounds import Rounds
 from desim.engine.statistics import Statistics
 from desim.privacy.ledger import Ledger
@@ -39,8 +40,9 @@ class Computer:
         jobs: Jobs,
         samplers: Sequence[Sampler],
         statistics: Statistics | None,
+        dealer: MaskDealer,
     ) -> None:
-        self._statistics = statistics
+        self._statistics, self._dealer = statistics, dealer
         self._clock, self._log, self._liveness, self._rounds, self._ledger = clock, log, liveness, rounds, ledger
         self._jobs, self._samplers, self._batcher = jobs, samplers, Batcher(setup.objective)
         self._next_minibatch_s = [draws(each, setup.seed, "compute", id) for id, each in enumerate(setup.compute_s)]
@@ -54,7 +56,10 @@ class Computer:
         liveness.wiped.subscribe(self._abandon)
 
     def gradient(self, life: Life, request: Gradient) -> Program:
-        return self._perform(life, self._jobs.gradient(self._samplers[life.node], self._rounds.of[life.node], request))
+        job = self._jobs.gradient(self._samplers[life.node], self._rounds.of[life.node], request)
+        if request.noise is not None and request.noise.masks is not None:
+            job.add_mask(*self._dealer.deal(request.noise.masks, life.node, job.round, life.turn))
+        return self._perform(life, job)
 
     def train(self, life: Life, request: Train) -> Program:
         return self._perform(life, self._jobs.training(self._samplers[life.node], self._rounds.of[life.node], request))

@@ -49,6 +49,8 @@ class Receiver:
                 self._waits.begin_receive(node)  # Anew, if it was paused.
         if message is None and not all(sender in range(len(rounds.of)) for sender in request.awaited):
             raise AlgorithmError(f"awaited must hold the numbers of nodes, not {request.awaited!r}")
+        if message is not None and message.round > life.turn.heard_round:
+            life.turn.heard_round = message.round
         self._waits.end_receive(node, message, request.awaited)
         return message
 

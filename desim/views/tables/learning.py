@@ -70,7 +70,7 @@ def regret(run: RunFolder) -> pd.DataFrame:
 
 
 def privacy(run: RunFolder) -> pd.DataFrame:
-    terms = run.summary[["algorithm", "delta", "privacy_unit", "guarantee"]]
+    terms = run.summary[["algorithm", "delta", "privacy_unit", "guarantee", "against"]]
     table = round_means(run)[["algorithm", "round", "epsilon", "accuracy", "loss"]]
     return table.merge(terms, how="left", on="algorithm")
 

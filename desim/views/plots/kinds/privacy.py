@@ -37,6 +37,7 @@ def privacy(request: Request) -> Axes:
         line = Line.of(label, means["epsilon"], means)
         terms = spent[spent["algorithm"] == label]
         line.remarks += [f"per {unit}" for unit in terms["privacy_unit"].dropna().unique()]
+        line.remarks += [f"against {whom}" for whom in terms["against"].dropna().unique() if whom != "everyone"]
         line.remarks += ["as published"] if (terms["guarantee"] == "as published").any() else []
         lines.append(line)
     unprotected = finals[finals["epsilon"].isna()].groupby("algorithm", sort=False)[measure.column].mean()
