@@ -39,6 +39,8 @@ RECOVERING = {
     "robust_without_sums": ds.RobustDPDOPFO(running_sums=False),
     "push_pull_with_sums": ds.PushPull(running_sums=True),
     "gradient_push_with_sums": ds.GradientPush(step, running_sums=True),
+    "robust_push": ds.RobustPush(step),
+    "masked_robust_push": ds.RobustPush(step, 1e5, clip=10, masks=ds.Masks()),
     "choco": ds.CHOCO(step),
     "sparse_choco": ds.CHOCO(step, compression=ds.TopK(0.5)),
     "admm": ds.ADMM(0.3),

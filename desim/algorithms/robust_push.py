@@ -12,6 +12,8 @@ from desim.client.running_sums import RunningSums
 from desim.errors import SettingError
 from desim.privacy.masks import Masks
 
+_LEAST_WEIGHT = 1e-12  # A client that hears nobody runs out of weight, and z / w would overflow.
+
 
 class RobustPush(Algorithm):
     """Gradient descent with push-sum averaging, from which a lost message takes nothing.
@@ -56,5 +58,6 @@ class RobustPush(Algorithm):
             sums["z"] -= fading * self.step(t) * g
             sums.send_among(client.members() if self.skip_down else None)
             sums.collect((yield client.gather(missing="skip", max_age=0)))
-            x = client.constraint.project(sums["z"] / sums["w"])
+            if sums["w"] > _LEAST_WEIGHT:
+                x = client.constraint.project(sums["z"] / sums["w"])
             client.report(x)

@@ -22,6 +22,9 @@ from desim.privacy.masks import MAX_RATIO
 
 _SPARSE_CLIENTS, _DENSE_CLIENTS = 10_000, 2_000
 _MOST_COALITIONS, _MOST_OPERATIONS = 50_000, 2e10
+_PRECISE_RATIO = (
+    100.0  # Rounding in low-rank updates grows as ratio⁴. To count less is safe, and costs next to nothing.
+)
 _COLUMNS = 64  # Solved for at once.
 
 
@@ -145,6 +148,7 @@ def _against_eavesdropper(graph: MaskGraph, ratio: float) -> Weakest:
 
 def _against_coalitions(graph: MaskGraph, colluders: int, ratio: float) -> Weakest:
     """Taking a coalition's pairs away is a change of low rank, so one inverse serves all (Woodbury's identity)."""
+    ratio = min(ratio, _PRECISE_RATIO)
     inverse = np.linalg.inv(graph.covariance(ratio).toarray())
     pairs_of = [{(min(i, j), max(i, j)) for j in graph.partners(i).tolist()} for i in range(graph.clients)]
     fixed = (0,) if graph.is_circulant else ()  # Any coalition can be turned until it holds client 0.
