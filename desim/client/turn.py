@@ -29,7 +29,8 @@ class Turn:
 
     __slots__ = (  # noqa: RUF023
         "_node", "_max_actions", "_has_request", "counts_rounds", "out_of_rounds", "_round", "last_sent", "actions",
-        "broadcasts", "_gathers", "_answers", "_known", "untouched", "_held", "optimizer_states", "heard_round", "_stand_in",
+        "broadcasts", "_gathers", "_answers", "_known", "untouched", "_held", "optimizer_states", "_stand_in",
+        "heard_round",
     )  # fmt: skip
 
     def __init__(self, node: int, clients: int, stand_in: StandIn | None = None) -> None:

@@ -37,7 +37,8 @@ class MaskDealer:
         return mask, masking.terms.gain
 
     def _begin(self, masks: Masks) -> Masking:
-        setup, liars = self._setup, 0
+        """A liar holds its seeds from the start, whenever it lies. A lying server holds none."""
+        setup, liars = self._setup, len(self._setup.network.liars(with_server=False))
         self._masking = Masking(client_graphs(setup), setup.rounds, self._seed, masks, liars)
         self._ledger.masks = self._masking.terms
         if liars > masks.colluders:

@@ -127,7 +127,9 @@ class _Simulation:
         start = objective.initial_statistics
         self._statistics = statistics = None if start is None else Statistics(objective, start, setup.nodes, liveness)
         dealer = MaskDealer(setup, ledger, setup.seed if probe is None else probe.seed)
-        self._computer = computer = Computer(setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics, dealer)
+        self._computer = computer = Computer(
+            setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics, dealer
+        )
         players: dict[type, Player] = {
             Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, waits, setup.patience_s).play,
             Receive: Receiver(clock, log, rounds, path.mailboxes, waits, asynchronous=algorithm.asynchronous).play,

@@ -164,6 +164,18 @@ def test_a_server_is_only_an_eavesdropper():
     assert standing(run) == ("an eavesdropper", epsilon(KITE, 3), alone(3))
 
 
+def test_liars_take_the_places_of_colluders_or_void_the_masks():
+    def lied_to(liars):
+        network = ds.Network(ds.complete(5), faults=[ds.Byzantine(liars, "sign_flip", start_s=1e6)])
+        return simulate(algorithm(lambda c: gossip(c, masks=ds.Masks(1, ratio=3))), network=network, rounds=2)
+
+    run = lied_to([4])
+    assert standing(run) == ("an eavesdropper and 1 colluder", epsilon(nx.complete_graph(4), 2), alone(2))
+    assert "Liars take 1 of the colluders' places." in run.info["algorithms"][0]["notes"]
+    with pytest.warns(ds.DesimWarning, match=r"Liars know their masks.*colluders=2"):
+        assert standing(lied_to([3, 4])) == ("everyone", alone(2), alone(2))
+
+
 def test_a_stop_on_accuracy_pays_for_the_plan():
     problem = ds.Logistic(ds.digits([0, 1]), constraint=ds.L2Ball(10))
     run = simulate(ds.RobustPush(epsilon=2, masks=ds.Masks()), problem=problem, rounds=50, stop_accuracy=0.7)
