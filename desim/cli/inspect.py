@@ -28,7 +28,7 @@ def _option(help: str, metavar: str | None = None, *names: str) -> Any:
 def inspect(
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="A file, or latency matrices in order of time.")],
     as_json: Annotated[bool, _option("Print one JSON object.", None, "--json")] = False,
-    format: Annotated[str | None, _option("matrix, edges, contacts, gml, graphml or data.", "KIND")] = None,
+    format: Annotated[str | None, _option("matrix, edges, adjacency, contacts, gml, graphml or data.", "KIND")] = None,
     decimal: Annotated[str | None, _option("The decimal mark, . or ,", "MARK")] = None,
     unit: Annotated[str | None, _option("Of latencies: s, ms, us or ns.", "UNIT")] = None,
     round_trip: Annotated[bool | None, _option("Whether to halve latencies.", None, _SWITCHES["round_trip"])] = None,

@@ -68,8 +68,8 @@ class Table:
         return f"{self.file}, line {self.lines[row]}"
 
 
-def read_table(source: Source, decimal: str | None, notes: list[str]) -> Table:
-    """Whatever is skipped, other than blanks, is named in `notes`."""
+def read_table(source: Source, decimal: str | None, notes: list[str], *, of_sites: bool = False) -> Table:
+    """Whatever is skipped, other than blanks, is named in `notes`. Rows `of_sites` may be commented out whole."""
     if decimal is not None:
         checks.choice("decimal", decimal, ".,")
     file, lines = source.file, source.lines
@@ -88,13 +88,15 @@ def read_table(source: Source, decimal: str | None, notes: list[str]) -> Table:
     width = _usual_width([cells for _, cells in sample])[0]
     checks.fits_in_memory(f"{file}, as {len(lines):,} rows of {width:,} values,", 16 * len(lines) * width)
     sample = sample[_count_titles(sample, width, lines) :]
+    hash_comments = of_sites and not _hash_begins_names([cells for _, cells in sample])
 
     chunks: list[pa.Array] = []
     pending: list[str] = []
     row_lines: list[int] = []
     lengths, skipped = [], []
     for line, cells in _rows(file, lines, separator):
-        if line < sample[0][0] or (len(cells) != width and cells[0].startswith(_COMMENT)):
+        commented_out = hash_comments and _is_commented_out(cells, None if row_lines else sample[1:])
+        if line < sample[0][0] or commented_out or (len(cells) != width and cells[0].startswith(_COMMENT)):
             skipped.append(line)
             continue
         if not row_lines:
@@ -124,6 +126,8 @@ def read_table(source: Source, decimal: str | None, notes: list[str]) -> Table:
     for cell in table.row(table.height - 1):
         if table.height > 2 and TOTAL.fullmatch(cell) and pc.sum(pc.equal(flat, cell)).as_py() == 1:
             raise FileError(f"{table.place(table.height - 1)}: {cell!r} looks like a row of totals. Delete the row")
+    if separator == ";" and decimal is None and (example := numbers.maybe_thousands(flat)):
+        notes.append(f"the point in {example} was taken as a decimal point, not a thousands mark; decimal= settles it")
     return table
 
 
@@ -188,6 +192,21 @@ def _count_titles(sample: Sequence[Row], width: int, lines: Sequence[str]) -> in
             if len(filled[position]) == 2 and lines[line].strip() and not cells[0].startswith(_COMMENT):
                 return position
     return count
+
+
+def _hash_begins_names(rows: Sequence[Sequence[str]]) -> bool:
+    marked = [[cell.startswith("#") and numbers.is_text(cell) for cell in cells] for cells in rows]
+    return all(row[0] for row in marked[1:]) or any(any(row[1:]) for row in marked if not row[0])
+
+
+def _is_commented_out(cells: Sequence[str], below_first: Sequence[Row] | None) -> bool:
+    """A header may begin with # too. It has several words, or a matrix's labels."""
+    if not cells[0].startswith("#") or numbers.is_missing(cells[0]):
+        return False
+    if below_first is None:
+        return True
+    labels = len(below_first) > 1 and {row[0] for _, row in below_first} <= {*cells[1:]}
+    return not labels and (numbers.is_number(cells[-1].strip()) or list(cells[:-1]) == ["#"])
 
 
 def _is_commented_header(cells: Sequence[str], width: int) -> bool:

@@ -73,6 +73,12 @@ def find_decimal(cells: pa.Array, place: Callable[[int], str]) -> str:
     return "."
 
 
+def maybe_thousands(cells: pa.Array) -> str | None:
+    """One such as 1.200, if all numbers with a point or a comma are."""
+    marked = cells.filter(matches(cells, r"^[-+]?\d*[.,]\d"))
+    return marked[0].as_py() if len(marked) and matches(marked, r"^[-+]?[1-9]\d{0,2}\.\d{3}$").all() else None
+
+
 def parse_numbers(cells: pa.Array, decimal: str) -> tuple[Array, Array]:
     """The values, with NaN where there is none; and which cells hold text, rather than a number or a gap."""
     if decimal == ".":

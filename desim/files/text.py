@@ -61,8 +61,9 @@ def read_bytes(file: Path) -> bytes:
 def to_text(file: Path, content: bytes, notes: list[str], *, save_as: str = "CSV") -> str:
     """With every line's end as \\n. A guess at the encoding goes into `notes`."""
     # Not charset_normalizer, which ranks by likeness to prose, and so takes some sound UTF-8 tables for UTF-16.
-    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
-    try:
+    sample = content if len(content) > 16 else content * 16  # chardet looks for UTF-16 only from ten bytes on.
+    encoding = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
+    try:  # chardet names none for a short text with a terminal's colour codes, or with DOS's mark of the end.
         text = unicodedata.normalize("NFC", content.decode(encoding or "utf-8"))
     except UnicodeDecodeError:
         raise FileError(f"{file} is not text in a known encoding. Save it as {save_as} in UTF-8") from None

@@ -67,6 +67,7 @@ class Attributes:
             loss = self._loss(name)
             self._note_gaps(name, loss, "lose nothing")
         if name := self._names.get("bandwidth"):
+            units.check_rate(name, self.where)
             bandwidth_bps = self._scaled(name, units.BITS_PER_S, lambda typical: "bit/s" if typical > 1e5 else "Mbit/s")
             bandwidth_bps[bandwidth_bps <= 0] = np.nan
             self._note_gaps(name, bandwidth_bps, "have no limit")
@@ -78,9 +79,8 @@ class Attributes:
         cells, own = self.columns[name], set(units.words(name))
         for field, given in self.columns.items():
             subject = set(units.words(field))
-            about_this = subject - _UNIT == own - known.keys() or (
-                subject <= _UNIT and units.unit_in(max(given), known)
-            )
+            about_any = subject <= _UNIT and not units.unit_in(name, known) and units.unit_in(max(given), known)
+            about_this = subject - _UNIT == own - known.keys() or about_any
             if subject & _UNIT and about_this:
                 cells = [
                     f"{x} {unit}".strip() if numbers.is_number(x) else x for x, unit in zip(cells, given, strict=True)
@@ -102,8 +102,10 @@ class Attributes:
 
     def _loss(self, name: str) -> Array:
         values, sizes = self._amounts(name, units.SHARE)
-        percent = (sizes == 0.01).any()
-        loss = units.scaled(values, sizes, lambda: units.unit_in(name, units.SHARE) or (0.01 if percent else 1.0))
+        named, percent = units.unit_in(name, units.SHARE), (sizes == 0.01).any()
+        loss = units.scaled(values, sizes, lambda: named or (0.01 if percent else 1.0))
+        if percent and not named and (np.isnan(sizes) & (values > 0)).any():
+            self.notes.append(f"some of {name!r} have a % sign, so all were taken as percentages")
         for row in np.flatnonzero((loss < 0) | (loss > 1))[:1]:
             raise FileError(
                 f"{self.place(row)}: a loss of {self.columns[name][row]} is no probability. "

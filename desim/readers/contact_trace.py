@@ -13,12 +13,11 @@ from desim.errors import FileError
 from desim.files import numbers
 from desim.files.delimited import Table
 from desim.files.source import Source
-from desim.readers.edge_list import name_same_sites, read_times_s
+from desim.readers.edge_list import UNIX_TIMES_FROM_S, name_same_sites, read_times_s
 from desim.readers.measured import Hints, Intervals, Measured, Pair, number_sites
 from desim.readers.roles import any_measured, find_ends, find_time
 
 _SOCIOPATTERNS_STEP_S = 20.0
-_UNIX_TIMES_FROM = 1e8
 _TIME_FIRST = [1, 2, 0]
 _CONNECTION = re.compile(r"[\s,;]CONN[\s,;].*\b(up|down)\b", re.IGNORECASE)
 _EVENT = re.compile(r"(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?) CONN (\S+) (\S+) (up|down)(?: \S+)?", re.IGNORECASE)
@@ -49,7 +48,7 @@ def _guess_columns(rows: Table, stated: bool, has_latency: bool) -> list[int]:
     """Times come in steps of 20, or are huge, or rise. Sites are in the two columns that have most in common."""
     cells = [rows.column(column) for column in range(min(4, rows.width))]
     values = [numbers.parse_numbers(column, rows.decimal)[0].clip(-1e300, 1e300) for column in cells]
-    unix = [(column > _UNIX_TIMES_FROM).mean() > 0.5 for column in values]
+    unix = [(column > UNIX_TIMES_FROM_S).mean() > 0.5 for column in values]
     rising = [(np.diff(column[np.isfinite(column)]) >= 0).all() for column in values]
     first, second, third = (set(column.to_pylist()) for column in cells[:3])
     left, right = len(first & second) / len(first | second), len(second & third) / len(second | third)
@@ -187,7 +186,7 @@ def _trace(
         raise FileError(f"{file} has no contact between two sites")
     if void.any():
         notes.append(f"{void.sum()} contacts join a site to itself or take no time, and make no link")
-    if start_s.min() > _UNIX_TIMES_FROM:
+    if start_s.min() > UNIX_TIMES_FROM_S:
         notes.append(f"the times look like Unix times, so {start_s.min():.15g} became time 0")
         start_s, end_s = start_s - start_s.min(), end_s - start_s.min()
     if not hints.directed:

@@ -18,6 +18,8 @@ from desim.readers.attributes import Attributes
 from desim.readers.measured import Hints, Measured, Measurement, Pair, from_zero, mirrored, number_sites
 from desim.readers.roles import any_measured, find_ends, find_time
 
+UNIX_TIMES_FROM_S, _UNIX_NOW_S = 1e8, 1.8e9
+
 
 def read_times_s(rows: Table, column: int, title: str, notes: list[str]) -> Array:
     cells = rows.column(column)
@@ -28,8 +30,13 @@ def read_times_s(rows: Table, column: int, title: str, notes: list[str]) -> Arra
         times_s = np.asarray((dates - pd.Timestamp(0, tz="UTC")).total_seconds())
     else:
         values, sizes = units.read_amounts(cells.to_pylist(), units.CLOCK, rows.stated_decimal, rows.place)
-        times_s = units.scaled(values, sizes, lambda: units.unit_in(title, units.CLOCK) or 1.0)
-        if not units.unit_in(title, units.CLOCK) and (abs(times_s - 45_000) < 10_000).all() and (times_s % 1).any():
+        named = units.unit_in(title, units.CLOCK)
+        times_s = units.scaled(values, sizes, lambda: named or 1.0)
+        for unit, size in units.LATENCY_UNITS.items():
+            if not named and size < 1 and (abs(times_s * size - _UNIX_NOW_S) < _UNIX_NOW_S / 2).all():
+                notes.append(f"the times look like Unix times in {unit}, and were taken so; time_s says otherwise")
+                times_s = times_s / round(1 / size)
+        if not named and (abs(times_s - 45_000) < 10_000).all() and (times_s % 1).any():
             notes.append("the times may be a spreadsheet's count of days, but were taken as seconds; time_s settles it")
     for row in np.flatnonzero(~(abs(times_s) < 1e300))[:1]:
         raise FileError(f"{rows.place(row)}: the time is missing, or is no date")

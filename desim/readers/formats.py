@@ -9,11 +9,11 @@ from desim.errors import FileError, SettingError
 from desim.files.delimited import Table, read_table
 from desim.files.source import Source
 from desim.network.topology import check_size
-from desim.readers import contact_trace, edge_list, graph_file, graph_formats, matrix, roles, units
+from desim.readers import adjacency, contact_trace, edge_list, graph_file, graph_formats, matrix, roles, units
 from desim.readers.measured import Hints, Measured
 
-FORMATS = ("matrix", "edges", "contacts", "gml", "graphml")
-_COUNT_THEN_EDGES = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*(\d{1,18})[,; \t]*\n\s*\d+[,; \t]+\d+[,; \t]*(\n|$)")
+FORMATS = ("matrix", "edges", "adjacency", "contacts", "gml", "graphml")
+_COUNT_THEN_SITES = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*(\d{1,18})[,; \t]*\n\s*\d[\d,; \t]*(\n|$)")
 # Each measured value becomes several Python objects.
 _MEMORY_PER_CELL = 300
 
@@ -46,12 +46,18 @@ def _read_one(source: Source, hints: Hints, notes: list[str]) -> Measured:
         return graph_file.read_graph(source.file, graph_formats.parse(source, format), format, hints, notes)
     if hints.format in (None, "contacts") and contact_trace.is_one_trace(source):
         return contact_trace.read_one_trace(source, hints, notes)
-    if hints.format in (None, "edges") and (count := _COUNT_THEN_EDGES.match(source.head)):
-        check_size(int(count[1]), 0)
-        lines = list(source.lines)
-        lines[source.head.count("\n", 0, count.start(1))] = ""
-        table = _table(Source(source.file, lines), hints, notes)
-        return edge_list.read_edge_list(table, replace(hints, directed=bool(hints.directed)), notes, int(count[1]))
+    if hints.format in (None, "edges", "adjacency") and (match := _COUNT_THEN_SITES.match(source.head)):
+        count, at = int(match[1]), source.head.count("\n", 0, match.start(1))
+        if measured := adjacency.read_neighbours(source, at, count, hints, notes):
+            return measured
+        if len(match[0][match.end(1) :].replace(",", " ").replace(";", " ").split()) == 2:
+            check_size(count, 0)
+            table = _table(Source(source.file, [*source.lines[:at], "", *source.lines[at + 1 :]]), hints, notes)
+            return edge_list.read_edge_list(table, replace(hints, directed=bool(hints.directed)), notes, count)
+    if hints.format == "adjacency":
+        raise FileError(
+            f"{source.file} is not a number n, and then n lines with each site's neighbours from 0 to n - 1"
+        )
     table = _table(source, hints, notes)
     hints = edge_list.with_bare_latency(table, hints)
     if _is_matrix(table, hints):
@@ -70,7 +76,7 @@ def _read_one(source: Source, hints: Hints, notes: list[str]) -> Measured:
 def _table(source: Source, hints: Hints, notes: list[str]) -> Table:
     if not source.lines or source.json is not None:
         raise NotANetworkError(f"{source.file} is Parquet, or JSON with no `nodes`. Save a network as CSV")
-    table = read_table(source, hints.decimal, notes)
+    table = read_table(source, hints.decimal, notes, of_sites=True)
     checks.fits_in_memory(f"{source.file}, as a network,", _MEMORY_PER_CELL * len(table.cells))
     return table
 
@@ -86,8 +92,6 @@ def _check(hints: Hints) -> None:
     for name, options in {"format": FORMATS, "unit": units.LATENCY_UNITS, "decimal": ".,"}.items():
         if getattr(hints, name) is not None:
             checks.choice(name, getattr(hints, name), options)
-    for name in ("round_trip", "directed"):
-        checks.instance(name, getattr(hints, name), bool | None, "True or False")
     checks.optional(checks.positive, "interval_s", hints.interval_s)
     for role in hints.columns:
         checks.choice("role in columns", role, roles.ROLES)

@@ -32,6 +32,18 @@ def _sparse6(text: str) -> nx.Graph:
     return nx.from_sparse6_bytes(text.strip().encode())
 
 
+def _pajek(text: str) -> nx.Graph:
+    """networkx reads all that follows a first heading of links as more of those, and merges nodes of one label."""
+    nodes, *parts = re.split(r"(?im)^(?=\*(?:arcs|edges|matrix))", text)
+    parts = [part for part in parts if "\n" in part.strip()]
+    if len(parts) > 1 or re.search(r"(?im)^\*(arcs|edges)list", "".join(parts)):
+        raise ValueError("desim reads one part of *Arcs or of *Edges, with a link on each line")
+    graph = nx.parse_pajek([*filter(str.strip, "".join([nodes, *parts]).split("\n"))])
+    if not re.search(rf"(?im)^\*vertices\s+{len(graph)}\b", nodes):
+        raise ValueError("the vertices' labels repeat, or a link ends at none of them")
+    return graph
+
+
 def _listed(parse: Callable[..., nx.Graph]) -> Callable[[str], nx.Graph]:
     """networkx cannot read back the NumPy numbers and the tuples that it writes, nor does it write the direction."""
 
@@ -54,7 +66,7 @@ FORMATS: dict[str, tuple[str, Callable[[str], nx.Graph]]] = {
     "GML": (_GML_START, _gml),
     "GraphML": ("<graphml", _xml(nx.read_graphml, force_multigraph=True)),
     "GEXF": ("<gexf", _xml(nx.read_gexf)),
-    "Pajek": (r"(?im)^\*vertices\s+\d", lambda text: nx.parse_pajek([*filter(str.strip, text.split("\n"))])),
+    "Pajek": (r"(?im)^\*vertices\s+\d", _pajek),
     "graph6": (r"^\s*>>graph6<<", lambda text: nx.from_graph6_bytes(text.strip().encode())),
     "sparse6": (r"^\s*>>sparse6<<", _sparse6),
     "multiline adjacency list": (_ADJACENCY_START + r".*\n(?:.*\n)*?[^#\n]*\{", _listed(nx.parse_multiline_adjlist)),

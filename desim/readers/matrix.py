@@ -10,7 +10,7 @@ from desim.errors import FileError
 from desim.files import numbers
 from desim.files.delimited import TOTAL, Table
 from desim.files.names import distinct, some
-from desim.readers import units
+from desim.readers import roles, units
 from desim.readers.measured import Hints, Measured, Measurement, distinct_names, from_zero
 
 _DEFAULT_INTERVAL_S = 60.0
@@ -53,6 +53,8 @@ def read_matrices(tables: Sequence[Table], hints: Hints, notes: list[str]) -> Me
 
     measured = Measured("latency matrix", sites)
     corner = tables[0].row(0)[0] if all(_layout(tables[0])) else ""
+    if hints.unit is None and roles.measures_no_latency(corner):
+        raise FileError(f"{tables[0].place(0)}: a matrix holds latencies, not {corner!r}. If these are, give unit=")
     latency_s = units.one_way_seconds(values, sizes, corner, hints, measured.reading, notes)
     if np.isnan(latency_s).all():
         raise FileError(f"{tables[0].file} has no latency above zero between two sites")

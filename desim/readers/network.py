@@ -44,7 +44,7 @@ def read_network(
     follow each other in time. Whatever had to be assumed is named in a warning.
 
     Args:
-        format: "matrix", "edges", "contacts", "gml" or "graphml". By default the content decides.
+        format: "matrix", "edges", "adjacency", "contacts", "gml" or "graphml". By default the content decides.
         unit: Of latencies: "s", "ms", "us" or "ns". By default the file's; or ms, or seconds if most are below 1.
         round_trip: Whether latencies are halved. By default, those of a matrix and of a column called rtt or ping.
         directed: Whether a row or a cell stands for one direction only.
@@ -64,8 +64,8 @@ def read_network(
     """
     paths: list[Any] = list(path) if isinstance(path, list | tuple) else [path]
     checks.instance("columns", columns, Mapping | None, "a dict such as {'latency': 'weight'}")
-    checks.flag("round_trip", round_trip)
-    checks.flag("directed", directed)
+    round_trip = checks.optional(checks.flag, "round_trip", round_trip)
+    directed = checks.optional(checks.flag, "directed", directed)
     hints = Hints(format, unit, round_trip, directed, interval_s, dict(columns or {}), decimal)
     passed_on: dict[str, Any] = {
         "uplink_bps": uplink_bps,

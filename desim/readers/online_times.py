@@ -12,12 +12,11 @@ from desim.files.delimited import Table, read_table
 from desim.files.source import read_source
 from desim.files.text import FilePath
 from desim.network.effects import Site, Spell
-from desim.readers.edge_list import read_times_s
+from desim.readers.edge_list import UNIX_TIMES_FROM_S, read_times_s
 from desim.readers.measured import number_sites
 from desim.readers.units import CLOCK, unit_in, words
 
 DAY_S = 86_400.0
-_UNIX_TIMES_FROM = 1e8
 _WORDS = {
     "client": {"client", "site", "device", "node", "user", "name", "id"},
     "start": {"start", "begin", "from", "online"},
@@ -49,7 +48,7 @@ def read_online_times(
             read_times_s(rows, column, titles[column] if unit_in(titles[column], CLOCK) else unit, found)
             for column in (start, end)
         )
-        if start_s.min() > _UNIX_TIMES_FROM:
+        if start_s.min() > UNIX_TIMES_FROM_S:
             zero_s = start_s.min()
             found.append(f"the earliest start, {np.datetime64(int(zero_s), 's')} UTC, became time 0")
             start_s, end_s = start_s - zero_s, end_s - zero_s

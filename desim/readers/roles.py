@@ -8,7 +8,7 @@ from desim.errors import FileError, SettingError
 from desim.readers.measured import Hints
 from desim.readers.units import CLOCK, words
 
-_THING = "(node|site|host|id|name|region|city|client|device|peer|person)*"
+_THING = "(node|site|host|id|name|region|city|client|device|peer|person|ip)*"
 _ENDS = {
     "src": re.compile(f"{_THING}(src|source|from|origin|sender|a|u|i|1){_THING}"),
     "dst": re.compile(f"{_THING}(dst|dest|destination|target|to|receiver|b|v|j|2){_THING}"),
@@ -25,6 +25,7 @@ ROLES = (*_ENDS, *_TIMES, *_MEASURED)
 # Among several columns of one kind. "raw" is the Topology Zoo's LinkSpeedRaw.
 _TYPICAL = {"avg", "average", "mean", "median", "raw"}
 _NOT_THE_VALUE = {"jitter", "std", "stddev", "stdev", "mdev", "sd", "variance", "units", "unit", "count", "id", "seq"}
+_NOT_THE_VALUE |= {"var", "variation", "deviation", "db", "ppm", "pps", "queue"}
 
 
 def _given(names: Sequence[str], role: str, hints: Hints) -> str | None:
@@ -39,11 +40,17 @@ def _given(names: Sequence[str], role: str, hints: Hints) -> str | None:
 
 def find_ends(names: Sequence[str], hints: Hints) -> list[str]:
     """The columns of a link's two ends, or none."""
-    src, dst = (
-        _given(names, role, hints) or next((name for name in names if pattern.fullmatch("".join(words(name)))), None)
+    sources, targets = (
+        [given] if (given := _given(names, role, hints)) else [x for x in names if pattern.fullmatch("".join(words(x)))]
         for role, pattern in _ENDS.items()
     )
-    return [src, dst] if src and dst and src != dst else []
+    # source_city goes with dest_city, although dest_id may come first.
+    targets.sort(key=lambda name: bool(sources) and _things(name) != _things(sources[0]))
+    return [sources[0], targets[0]] if sources and targets and sources[0] != targets[0] else []
+
+
+def _things(name: str) -> set[str]:
+    return {word for word in words(name) if re.fullmatch(_THING, word)}
 
 
 def find_time(names: Sequence[str], hints: Hints, role: str = "time") -> str | None:
@@ -51,6 +58,13 @@ def find_time(names: Sequence[str], hints: Hints, role: str = "time") -> str | N
     free = {name: {*words(name)} for name in names if name not in hints.columns.values()}
     plain = (name for name, own in free.items() if own & _TIMES[role] and own <= {*_TIMES[role], *_TIME, *CLOCK})
     return _given(names, role, hints) or next(plain, None)
+
+
+def measures_no_latency(title: str) -> bool:
+    """Of a matrix's corner, such as `Bandwidth (Mbit/s)` or `km`."""
+    said = {*words(title)}
+    other = {"km", "miles", "mbit", "gbit", "mbyte"}.union(*_MEASURED.values()) - _MEASURED["latency"]
+    return bool(said & other) and not said & {*_MEASURED["latency"], *CLOCK}
 
 
 def any_measured(names: Sequence[str]) -> bool:

@@ -25,7 +25,7 @@ LATENCY_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 SECONDS = LATENCY_UNITS | _spellings({"sec secs second seconds": 1.0, "nsec nanosecond nanoseconds": 1e-9})
 SECONDS |= _spellings({"msec msecs millis millisecond milliseconds": 1e-3})
 SECONDS |= _spellings({"μs usec micros microsecond microseconds": 1e-6})
-CLOCK = SECONDS | _spellings({"min minute minutes": 60.0, "h hour hours": 3600.0})
+CLOCK = SECONDS | _spellings({"min mins minute minutes": 60.0, "h hr hrs hour hours": 3600.0, "days": 86_400.0})
 SHARE = _spellings({"% pct percent percentage": 0.01, "fraction probability prob ratio": 1.0})
 KILOMETRES = _spellings({"km kilometres kilometers": 1.0, "m metres meters": 1e-3, "mi miles": 1.609344})
 _PREFIXES = _spellings({"k kilo": 1e3, "m mega": 1e6, "g giga": 1e9, "t tera": 1e12})
@@ -38,8 +38,12 @@ BITS_PER_S |= {prefix: _PREFIXES[prefix] for prefix in "kmg"}
 _RATE = re.compile(
     rf"(?i)(?<![a-z])(?:({'|'.join(_PREFIXES)})|(mega|giga) )(bit|byte|b)s?(ps|[/_ ]s|[/_ ]sec)?(?![a-z])"
 )
+_UNCLEAR_RATE = re.compile(r"(?<![A-Z])[KMGT]B[/_ ]S(EC)?(?![a-zA-Z])")
+_NOT_A_SECOND = re.compile(r"(?i)(/|per[ _])(min|minute|h|hr|hour|day|month)\b")
+# The country, and the s of "sender's".
+_NO_UNIT = re.compile(r"(?i:^us[\W_](?=\w)|(?<=\w)['’]s\b)|(?<=[a-z] )US\b|\bUS(?= ?[a-z])")
 _WITH_UNIT = re.compile(r"([^a-df-z%]*\d\.?)\s*(%|[^\W\d]+(?:/s|/sec| per second)?)", re.IGNORECASE)
-_ROUND_TRIP = re.compile(r"\w*rtt\w*|(avg|mean|min|max)?(ping|roundtrip)(s|ms|time|delay|latency)?")
+_ROUND_TRIP = re.compile(r"\w*rtt\w*|(avg|mean|min|max)?(ping|roundtrip|twoway)(s|ms|time|delay|latency)?")
 
 
 def words(name: str) -> list[str]:
@@ -52,15 +56,21 @@ def words(name: str) -> list[str]:
         return f" {prefix}{base if len(base) > 1 else 'byte' if base == 'B' and per != 'PS' else 'bit'} "
 
     name = _RATE.sub(rate, re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)).casefold()
-    return re.findall(r"[^\W\d_]+|\d+|%", re.sub(r"(?<=round)[\W_](?=trip)|(?<=one)[\W_](?=way)", "", name))
+    return re.findall(r"[^\W\d_]+|\d+|%", re.sub(r"(?<=round)[\W_](?=trip)|(?<=one|two)[\W_](?=way)", "", name))
 
 
 def unit_in(name: str, units: Units) -> float | None:
     """A single letter, or "us", is the unit only where no other word is."""
-    if units is BITS_PER_S and re.search(r"(?<![A-Z])[KMGT]B[/_ ]S", name) and name.isupper():
-        raise FileError(f"{name!r}, in capitals, may be in bits or in bytes. Write MBIT/S or MBYTE/S")
-    found = sorted((word for word in words(name) if word in units), key=lambda word: len(word) == 1 or word == "us")
-    return units[found[0]] if found else None
+    found = [word for word in words(_NO_UNIT.sub(" ", name)) if word in units]
+    return units[min(found, key=lambda word: len(word) == 1 or word == "us")] if found else None
+
+
+def check_rate(text: str, place: str) -> None:
+    if unclear := _UNCLEAR_RATE.search(text):
+        prefix = unclear[0][0]
+        raise FileError(f"{place}: {unclear[0]} may be in bits or in bytes. Write {prefix}bit/s or {prefix}byte/s")
+    if _NOT_A_SECOND.search(text):
+        raise FileError(f"{place}: {text!r} is no rate per second. Convert it, as to Mbit/s")
 
 
 def read_amounts(
@@ -70,6 +80,7 @@ def read_amounts(
     bare, sizes = list(cells), np.full(len(cells), np.nan)
     for position, cell in enumerate(cells):
         if not cell[-1:].isdigit() and (match := _WITH_UNIT.fullmatch(cell)) and (size := unit_in(match[2], units)):
+            check_rate(match[2], place(position))
             bare[position], sizes[position] = match[1], size
     texts = pa.array(bare, pa.large_string())
     values, unreadable = numbers.parse_numbers(texts, decimal or numbers.find_decimal(texts, place))
@@ -107,7 +118,7 @@ def one_way_seconds(
         assumed.append("to be in seconds, since most are below 1" if unit == 1 else "to be in milliseconds")
 
     round_trip = hints.round_trip
-    if round_trip is None and {"oneway", "owd"}.isdisjoint(words(title)):
+    if round_trip is None and {"oneway", "owd", "half"}.isdisjoint(words(title)):
         round_trip = any(map(_ROUND_TRIP.fullmatch, words(title)))
         if not round_trip and (matrix or assumed):
             round_trip = matrix

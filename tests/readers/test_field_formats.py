@@ -47,6 +47,11 @@ def test_words_above_numbers_are_a_header(read, header):
         "Round-trip time (ms)": 4,
         "one way ping (ms)": 8,
         "us_latency_ms": 8,
+        "two-way latency (ms)": 4,
+        "half_rtt_ms": 8,
+        "US latency": 8,
+        "sender's ping": 4,
+        "latency (US)": 0.008,
         "trip_distance_km": 0.04,
     }.items(),
 )
@@ -135,6 +140,66 @@ def test_decentralizepy_and_rocketfuel(read, form):
     }
 
 
+@pytest.mark.parametrize(
+    "graph", [nx.cycle_graph(5), nx.star_graph(3), nx.complete_graph(4), nx.DiGraph({0: [1], 1: [], 2: [0, 1]})]
+)
+def test_decentralizepy_may_list_each_sites_neighbours(read, graph):
+    text = f"{len(graph)}\n" + "".join(" ".join(map(str, graph[site])) + "\n" for site in sorted(graph))
+    for form in TEXT_FORMS:
+        assert set(links(read(FORMS[form](text)))) == {(str(a), str(b)) for a, b in graph.to_directed().edges}, form
+
+
+def test_pairs_after_a_count_are_edges_or_neighbours(read):
+    ring = set(both_ways(dict.fromkeys(zip("0123", "1230", strict=True))))
+    assert set(links(read("4\n0 1\n1 2\n2 3\n3 0\n"))) == ring
+    text = "4\n1 2\n2 3\n3 0\n0 1\n"
+    with pytest.raises(ds.DesimError, match="format='edges' or format='adjacency'"):
+        read(text)
+    assert set(links(read(text, format="edges"))) == ring
+    assert set(links(read(text, format="adjacency"))) == {*zip("00112233", "12233001", strict=True)}
+
+
+@pytest.mark.parametrize("text", ["a,b,1\n#b,c,2\nb,d,3\n", "# b c 2\na b 1\nb d 3\n", "# ring\na b\nb d\n#c d\n"])
+def test_a_link_that_is_commented_out_is_skipped(read, text):
+    with pytest.warns(ds.DesimWarning, match="skipped a title or comment"):
+        assert read(text).sites == ("a", "b", "d")
+
+
+@pytest.mark.parametrize("text", ["# src,dst,ms\n7,9,4\n", "#,7,9\n7,0,8\n9,8,0\n", "#,src,dst,delay\n1,7,9,4\n"])
+def test_a_header_may_begin_with_a_hash(read, text):
+    assert latencies_ms(read(text)) == both_ways({("7", "9"): 4})
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_the_shortest_file_may_be_utf_16_without_a_mark(read, encoding):
+    assert read("1 2".encode(encoding)).sites == read("1,2\n".encode(encoding)).sites == ("1", "2")
+
+
+@pytest.mark.parametrize("name", ["delay_variation_ms", "rtt_var", "path_loss_db", "queue_length", "throughput_pps"])
+def test_a_column_that_only_resembles_a_role_is_not_used(read, name):
+    with pytest.warns(ds.DesimWarning, match=f"not used: '{name}'"):
+        assert links(read(f"src,dst,{name}\nx,y,0.5\n"))["x", "y"] == ds.Link()
+
+
+def test_of_several_columns_for_an_end_the_matching_ones_are_used(read):
+    assert read("source_city,source_id,dest_id,dest_city,rtt_ms\nOslo,1,2,Rome,4\n").sites == ("Oslo", "Rome")
+
+
+def test_a_unit_in_the_name_goes_before_a_field_of_no_column(read):
+    assert latencies_ms(read("src,dst,latency_ms,uptime,unit\nx,y,5,9,s\n"))["x", "y"] == 5
+
+
+def test_a_point_between_semicolons_may_mark_thousands(read):
+    text = "src;dst;latency_us\nx;y;1.200\ny;z;950\n"
+    with pytest.warns(ds.DesimWarning, match="1.200 was taken as a decimal point.*decimal="):
+        read(text)
+    assert latencies_ms(read(text, decimal=","))["x", "y"] == 1.2
+
+
+def test_pajek_may_have_an_empty_part(read):
+    assert set(links(read("*Vertices 2\n1 x\n2 y\n*Arcs\n*Edges\n1 2\n"))) == {("x", "y"), ("y", "x")}
+
+
 SPANS = "4,6,10,70\n4,9,200,200\n6,9,300,340\n4,6,500,530\n"
 SPANS_S = [("4", "6", 10, 70), ("4", "6", 500, 530), ("4", "9", 200, 220), ("6", "9", 300, 340)]
 SIGHTINGS_S = [("4", "6", 0, 20), ("4", "6", 100, 120), ("6", "9", 60, 80)]
@@ -147,6 +212,7 @@ SIGHTINGS_S = [("4", "6", 0, 20), ("4", "6", 100, 120), ("6", "9", 60, 80)]
         (SPANS.replace("\n", ",1,0\n"), SPANS_S),
         ("a,b,Start (s),End time\n" + SPANS, SPANS_S),
         ("4,6,1700000000\n9,6,1700000060\n6,4,1700000100\n", SIGHTINGS_S),
+        ("4,6,1700000000123\n9,6,1700000060123\n6,4,1700000100123\n", SIGHTINGS_S),
         ("i,j,time\n4,6,2024-02-29 23:59:00\n9,6,2024-03-01 00:00:00\n6,4,2024-03-01 00:00:40\n", SIGHTINGS_S),
     ],
 )
@@ -223,6 +289,13 @@ def test_a_workbook_is_read_as_it_shows(read):
         (CLOUD.replace("Pune", "Rome"), "two rows, or two columns, have one label"),
         (FORMS["markdown"](CLOUD) + "\n" + FORMS["markdown"](CLOUD), "line 7: a second table"),
         ("SRC,DST,BANDWIDTH (MB/S)\nx,y,3\n", "bits or in bytes"),
+        ("src,dst,bandwidth (MB/S)\nx,y,3\n", "file.csv: MB/S may be in bits or in bytes"),
+        ("src,dst,bandwidth\nx,y,3 MB/S\n", "line 2, bandwidth: MB/S may be in bits or in bytes"),
+        ("src,dst,throughput (GB/h)\nx,y,3\n", "no rate per second"),
+        ("Bandwidth (Mbps),x,y\nx,0,90\ny,80,0\n", "holds latencies, not 'Bandwidth"),
+        ("*Vertices 3\n1 x\n2 y\n3 z\n*Edges\n1 2\n*Arcs\n2 3\n", "one part of"),
+        ("*Vertices 3\n1 x\n2 y\n3 z\n*Edgeslist\n1 2 3\n", "one part of"),
+        ("*Vertices 3\n1 x\n2 y\n3 x\n*Edges\n1 2\n2 3\n", "labels repeat"),
         ("src,dst,rtt,rtt\nx,y,3,4\n", r"may both be the latency. Say which with columns="),
         ("0 1 {}\n2\n", "'2' is no edge"),
         ('{"nodes": [{"id": 1}], "edges": [{"source": 1, "target": 2}]}', "an edge ends at none"),

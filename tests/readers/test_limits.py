@@ -86,6 +86,7 @@ NETWORKS = [
     FORMS["markdown"](",a,b\na,0,20\nb,30,0\n"),
     "time,src,dst,rtt,loss,bw,unit\n0,a,b,2,5%,1,ms\n0,a,b,3,0,2,ms\n9,b,c,4,0,3,s\n",
     "3\n0 1\n1 2\n",
+    "4\n1 2 3\n0\n0 3\n0 2\n",
     "20 1 2\n40 2 3\n80 1 2\n",
     "1 2 1700000000\n2 3 1700000009\n",
     "1 2 10 70\n2 3 90 90\n1 2 200 240\n",
@@ -120,7 +121,7 @@ def test_a_damaged_file_is_read_or_refused_without_a_traceback(tmp_path, sample,
         path = save(tmp_path, damaged((NETWORKS + DATA)[sample], rng))
         with contextlib.suppress(ds.DesimError), warnings.catch_warnings(action="ignore"):
             if sample < len(NETWORKS):
-                format = rng.choice([None, None, None, "matrix", "edges", "contacts"])
+                format = rng.choice([None, None, None, "matrix", "edges", "adjacency", "contacts"])
                 assert ds.read_network(path, format=format).clients > 1
             else:
                 assert np.isfinite(ds.read_data(path).features).all()
