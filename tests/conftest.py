@@ -8,6 +8,11 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Keeps a file's bytes out of a test's name: an archive holds its time, so xdist's workers would disagree."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture
 def desim_main(monkeypatch, tmp_path, capsys):
     """Calls the command in this process, in an empty folder. Gives the exit code and all that it printed."""
