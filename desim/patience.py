@@ -34,6 +34,10 @@ def default_patience_s(
     else:
         trip_s = max(latencies_s) + slow_tcp_s(network, sharing * bits / 8)
     queue_s = network.clients * bits / min(*network.uplink_bps, *network.downlink_bps)
+    if network.medium_bps is not None:
+        rates_bps = [network.medium_bps, *network.uplink_bps, *network.downlink_bps]
+        rate_bps = min(*rates_bps, *(link.bandwidth_bps for link in links))
+        trip_s, queue_s = max(latencies_s), sharing * _turns_on_air(network, algorithm, seed) * bits / rate_bps
     slow_gradient_s = slowest(compute_s)
     return float(max(_MIN_PATIENCE_S, 2 * (trip_s + queue_s) + slow_gradient_s))
 
@@ -50,6 +54,16 @@ def _compressed_bytes(model: Array, compression: Compression | None) -> int:
     rng = np.random.default_rng(0)
     sample = rng.standard_normal(model.size).astype(model.dtype)
     return compression.compress(sample, np.zeros_like(model), None, rng)[0].size_bytes
+
+
+def _turns_on_air(network: Network, algorithm: Algorithm | type[Algorithm], seed: int) -> int:
+    """The transmissions of a round that can keep one waiting: those of the nodes within two hops."""
+    if hasattr(algorithm, "serve"):
+        return network.clients + 1
+    graph = network.topology.graph(1, seed)
+    degree = int(max(np.bincount(ends, minlength=1).max() for ends in (graph.src, graph.dst)))
+    senders = min(network.clients, 1 + degree + degree**2)
+    return min(senders * degree, len(graph.src)) if algorithm.addresses_each else senders
 
 
 def _relays_a_link(network: Network, seed: int) -> int:

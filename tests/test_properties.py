@@ -101,6 +101,7 @@ def any_scenarios(draw):
         draw(st.sampled_from([None, 8])),
     )
     lines = draw(st.sampled_from([{}, {}, {"uplink_bps": 2560}, {"downlink_bps": 2560, "queue_messages": 2}]))
+    lines = lines | draw(st.sampled_from([{}, {}, {"medium_bps": 5120}]))
     if draw(st.sampled_from([False, False, True])):
         tcp = ds.TCP(draw(st.sampled_from(["cubic", "reno"])), streams=draw(st.integers(1, 2)), timeout_s=draw(LENGTHS))
         lines = {name: 25_600 for name in ("uplink_bps", "downlink_bps") if draw(st.booleans())} | {"transport": tcp}
@@ -145,7 +146,8 @@ def check_events(events, network, has_server):
             in_flight[row["message"]] = row
         elif kind in ("deliver", "drop"):
             sent = in_flight.pop(row["message"])
-            assert link == (sent["src"], sent["dst"]) and row["bytes"] == sent["bytes"]
+            assert link == (sent["src"], sent["dst"]) and (row["unsent_bytes"] or 0) <= sent["bytes"]
+            assert row["bytes"] == sent["bytes"] or (network.medium_bps and row["bytes"] > sent["bytes"])
             if kind == "deliver":
                 spent_s = row["queued_s"] + row["transmit_s"]
                 assert min(row["queued_s"], row["transmit_s"]) >= 0 and spent_s <= time_s - sent["time_s"] + 1e-9

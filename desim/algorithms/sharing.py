@@ -31,6 +31,7 @@ class SharingAlgorithm(Algorithm):
     """One that shares values out by `client.shares`."""
 
     running_sums = False
+    addresses_each = True
 
     def __init__(self, step: Step | None = None, *, running_sums: bool = False, **options: Unpack[Options]) -> None:
         super().__init__(step, **options)

@@ -78,6 +78,7 @@ class Algorithm(ABC):
     max_age: int | None = 2  # None if its gathers keep a neighbour's last message however old.
     asynchronous = False  # Each client counts rounds for itself, so no message is late or early.
     relay_copies = 0  # The `copies` with which it relays, if it does. The default patience allows for them.
+    addresses_each = False  # Each neighbour gets a message of its own. On a shared medium, patience allows for that.
     cpu_limit_s = 30.0  # The processor time that `run` may take between two yields.
 
     def __init__(

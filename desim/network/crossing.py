@@ -35,7 +35,7 @@ def _changes_s(settings: Link | LinkSchedule) -> Iterator[float]:
 
 def stages_warning(network: Network, graph: RoundGraph, size_bytes: float, compute_s: float) -> str | None:
     """For the link on which the default transport's stages add most to a real network's time, if that matters."""
-    if network.transport is not None:
+    if network.transport is not None or network.medium_bps is not None:
         return None
     bits = 8 * size_bytes
     up_s, down_s = bits / np.array(network.uplink_bps)[graph.src], bits / np.array(network.downlink_bps)[graph.dst]

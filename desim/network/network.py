@@ -30,7 +30,8 @@ class Network:
     `topology` is a named one, a networkx graph, a list of them, or a function from the round to one. `links` maps
     (src, dst) to the settings of that direction, and all others use `link`. `uplink_bps` and `downlink_bps` are
     shared by all of a node's messages, of which each line holds at most `queue_messages`. A site is a client's number
-    or name, or "server". `sites` names the clients. With `transport=ds.TCP()`, messages travel as TCP flows.
+    or name, or "server". `sites` names the clients. With `transport=ds.TCP()`, messages travel as TCP flows. With
+    `medium_bps`, nodes in range take turns on one channel of that rate, and a broadcast is one transmission.
 
     `mixing` sets the weights that clients give each other: "metropolis", "uniform", "lazy", "edges" (the graph's own),
     a matrix, or a function of the `round`, the `graph` or both that gives a matrix.
@@ -46,6 +47,7 @@ class Network:
         links: Mapping[tuple[Site, Site], Link | LinkSchedule] | None = None,
         uplink_bps: Rates = None,
         downlink_bps: Rates = None,
+        medium_bps: float | None = None,
         queue_messages: int | None = None,
         faults: Sequence[Fault] = (),
         sites: Sequence[str] | None = None,
@@ -68,12 +70,20 @@ class Network:
         self._given_rates = {"uplink_bps": uplink_bps, "downlink_bps": downlink_bps}
         self.uplink_bps, self.downlink_bps = (self._rates(*given) for given in self._given_rates.items())
         self.queue_messages = None if queue_messages is None else checks.count("queue_messages", queue_messages)
-        if queue_messages is not None and uplink_bps is None and downlink_bps is None:
-            raise SettingError("queue_messages bounds the queues of uplink_bps and downlink_bps: set one of those")
+        self.medium_bps = None if medium_bps is None else checks.positive("medium_bps", medium_bps)
+        if queue_messages is not None and uplink_bps is None and downlink_bps is None and medium_bps is None:
+            raise SettingError(
+                "queue_messages bounds the queues of uplink_bps and downlink_bps, or of medium_bps: set one of those"
+            )
         checks.instance("transport", transport, TCP | None, "ds.TCP(), or None")
         self.transport = transport
         if transport is not None and queue_messages is not None:
             raise SettingError("under ds.TCP a full line slows its senders and drops nothing: leave queue_messages out")
+        if transport is not None and medium_bps is not None:
+            raise SettingError(
+                "ds.TCP has no broadcasts and no shared channel: leave out transport or medium_bps. "
+                'For TCP within one radio cell, give its rate as the uplink_bps and downlink_bps of "server"'
+            )
         self.faults = checks.listed("faults", [faults] if isinstance(faults, Fault) else faults, "[ds.Crash(0, 5)]")
         for fault in self.faults:
             checks.instance("each of faults", fault, Fault, "a fault, such as ds.Crash(0, at_s=5)")
@@ -134,6 +144,7 @@ class Network:
             parts.append(f"links=({len(self.links)} with their own settings)")
         extras: dict[str, Any] = {
             **self._given_rates,
+            "medium_bps": self.medium_bps,
             "queue_messages": self.queue_messages,
             "faults": list(self.faults),
         }

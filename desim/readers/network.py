@@ -35,6 +35,7 @@ def read_network(
     jitter: float = 0.0,
     uplink_bps: Rates = None,
     downlink_bps: Rates = None,
+    medium_bps: float | None = None,
     queue_messages: int | None = None,
     faults: Sequence[Fault] = (),
     transport: TCP | None = None,
@@ -70,6 +71,7 @@ def read_network(
     passed_on: dict[str, Any] = {
         "uplink_bps": uplink_bps,
         "downlink_bps": downlink_bps,
+        "medium_bps": medium_bps,
         "queue_messages": queue_messages,
     }
     passed_on["transport"] = transport

@@ -9,6 +9,7 @@ from desim.arrays import Array
 from desim.client.message import RUNNING_SUM, Message
 from desim.compression import Compression, Patch
 
+EVERYONE = -1  # The peer of a message that several hear in one transmission.
 _Key = tuple[int, str, int]  # The peer, and the value's name and size.
 
 

@@ -1,7 +1,7 @@
 """What is in flight. Each transmission gets its send row here, and its one deliver or drop row."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Protocol
 
@@ -48,6 +48,11 @@ class Transport(Protocol):
         """The run has ended: note what has not left its sender."""
 
 
+def shares_of(size_bytes: int, receivers: int) -> list[int]:
+    """The bytes in the send rows of one transmission, which add up to its size."""
+    return [(size_bytes + place) // receivers for place in range(receivers)]
+
+
 @lru_cache(maxsize=256)
 def _direct_details(size_bytes: int, age: int) -> bytes:
     return pack_details(size_bytes, age, NULL, *_DIRECT, _NAN)
@@ -84,10 +89,17 @@ class Flights:
         self.unsent_bytes: dict[int, float] = {}  # And before a drop: what had not left the sender.
         self.emptied: News[[]] = News()  # The last one has reached its end of the link.
 
-    def depart(self, src: int, receivers: Iterable[int], message: Message, leg: Leg | None) -> Iterator[Flight]:
+    def depart_together(self, src: int, receivers: Sequence[int], message: Message) -> Iterator[Flight]:
+        """As one transmission."""
+        for dst, share_bytes in zip(receivers, shares_of(message.bytes, len(receivers)), strict=True):
+            yield from self.depart(src, (dst,), message, None, share_bytes)
+
+    def depart(
+        self, src: int, receivers: Iterable[int], message: Message, leg: Leg | None, share_bytes: int | None = None
+    ) -> Iterator[Flight]:
         rows, now, round, watched = self._log.rows, self._clock.now, message.round, self._links.first_used.subscribers
         if leg is None:
-            details = _direct_details(message.bytes, NULL)
+            details = _direct_details(message.bytes if share_bytes is None else share_bytes, NULL)
         else:
             details = pack_details(message.bytes, NULL, REASON["ack"] if leg.is_ack else NULL, *leg.columns, _NAN)
         for dst in receivers:

@@ -13,10 +13,11 @@ from desim.engine.links import Links
 from desim.engine.liveness import Liveness
 from desim.engine.news import News
 from desim.engine.rounds import Rounds
-from desim.engine.wire.codec import Codec
+from desim.engine.wire.codec import EVERYONE, Codec
 from desim.engine.wire.flights import Flights, Leg, Transport
 from desim.engine.wire.lies import Liars
 from desim.engine.wire.mailbox import Mailboxes
+from desim.engine.wire.medium import SharedMedium
 from desim.engine.wire.relay import Relays
 from desim.engine.wire.routes import Routes
 from desim.engine.wire.tcp import TcpFlows
@@ -45,8 +46,10 @@ class Path:
         self.mailboxes, self.routes = Mailboxes(clock, liveness, self._new_codec), Routes(clock, liveness, links)
         horizon_rounds = None if setup.algorithm.asynchronous else setup.horizon_rounds
         self._flights = Flights(clock, log, rounds, links, self.mailboxes, waits, horizon_rounds)
+        parts = (setup.network, setup.seed, clock, liveness, links, self._flights)
+        self._on_air = setup.network.medium_bps is not None
         kind = StoreAndForward if setup.network.transport is None else TcpFlows
-        self._transport: Transport = kind(setup.network, setup.seed, clock, liveness, links, self._flights)
+        self._transport: Transport = SharedMedium(*parts, rounds) if self._on_air else kind(*parts)
         self._relays = Relays(
             clock, log, liveness, self.routes, self.mailboxes, waits, self._transmit, setup.patience_s, self.liars
         )
@@ -83,11 +86,20 @@ class Path:
         versions = [(message, targets)] if self.liars is None else self.liars.versions(message, targets)
         if (codec := self.mailboxes.of[message.src].codec) is None:
             return versions
+        if self._on_air:
+            return [(codec.encode(each, group[0] if len(group) == 1 else EVERYONE), group) for each, group in versions]
         return [(codec.encode(version, target), (target,)) for version, group in versions for target in group]
 
     def _transmit(self, src: int, receivers: Sequence[int], message: Message, leg: Leg | None = None) -> None:
-        self.sent_bytes += message.bytes * len(receivers)
-        self._transport.carry(src, message.bytes, self._flights.depart(src, receivers, message, leg))
+        if not self._on_air or len(receivers) < 2:
+            self.sent_bytes += message.bytes * len(receivers)
+            self._transport.carry(src, message.bytes, self._flights.depart(src, receivers, message, leg))
+        elif leg is None:
+            self.sent_bytes += message.bytes
+            self._transport.carry(src, message.bytes, self._flights.depart_together(src, receivers, message))
+        else:
+            for copy in receivers:
+                self._transmit(src, (copy,), message, leg)
 
     def _new_codec(self, node: int) -> Codec | None:
         setup, compression = self._setup, self._setup.algorithm.compression
