@@ -1,6 +1,6 @@
 """Time desim and its peers on the same work, in turn: python benchmarks/peers.py [ROW...]
 
-The peers live in an environment of their own, which the first run creates. docs/performance.md has the method.
+The peers live in environments of their own, which the first run creates. docs/performance.md has the method.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import venv
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ import platformdirs
 
 HERE = Path(__file__).resolve().parent
 NO_TELEMETRY = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+ROUNDING = 1e-6  # Flower's models are float32.
 
 
 class Side(NamedTuple):
@@ -42,20 +42,32 @@ ROWS = {
     "gossipy": Row("Gossip, softmax", "client-rounds", Side("gossipy", "gossip", 15), Side("desim", "gossip", 80)),
     "flower": Row("FedAvg, softmax", "client-rounds", Side("flower", "fedavg", 10), Side("desim", "fedavg", 100)),
     "tvopt": Row("DGD, quadratic", "client-rounds", Side("tvopt", "dgd", 300), Side("desim", "quadratic", 300)),
+    "decent-bench": Row(
+        "DGD, quadratic", "client-rounds", Side("decent_bench", "dgd", 300), Side("desim", "quadratic", 300)
+    ),
+    "numpy": Row("DGD, quadratic", "client-rounds", Side("numpy", "dgd", 3000), Side("desim", "quadratic", 300)),
     "cnn": Row("DGD, CNN", "batches", Side("torch", "loop", 20), Side("desim", "cnn", 40)),
     "lossy-cnn": Row("DGD, CNN, 20% loss", "batches", Side("torch", "loop", 20), Side("desim", "lossy_cnn", 30)),
 }
 
 
-def peers_python(folder: Path) -> Path:
+def python_for(tool: str, options: argparse.Namespace) -> str | Path:
+    if tool in ("desim", "simpy", "torch", "numpy"):
+        return sys.executable
+    if tool == "decent_bench":
+        return own_python(options.environment.absolute() / "decent-bench", options.python313, "requirements-3.13.txt")
+    torch = importlib.metadata.version("torch").split("+")[0]  # The same release on both sides.
+    return own_python(options.environment.absolute(), sys.executable, "requirements.txt", f"torch=={torch}")
+
+
+def own_python(folder: Path, base_python: str, requirements: str, *first: str) -> Path:
     python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
-    wanted, installed = HERE / "requirements.txt", folder / "requirements.txt"
+    wanted, installed = HERE / requirements, folder / "requirements.txt"
     if not installed.exists() or installed.read_text() != wanted.read_text():
         print(f"Installing the peers in {folder}", file=sys.stderr)
         if not (folder / "pyvenv.cfg").exists():
-            venv.create(folder, with_pip=True, symlinks=os.name != "nt")
-        torch = importlib.metadata.version("torch").split("+")[0]  # The same release on both sides.
-        for packages in ([f"torch=={torch}"], ["-r", str(wanted)]):
+            subprocess.run([base_python, "-m", "venv", folder], check=True)
+        for packages in filter(None, [first, ("-r", str(wanted))]):
             subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
         shutil.copy(wanted, installed)
     return python
@@ -69,16 +81,24 @@ def loopback_only() -> list[str] | None:
     return prefix if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0 else None
 
 
+def why_left_out(tool: str, options: argparse.Namespace) -> str | None:
+    if tool == "flower" and not options.allow_network and not loopback_only():
+        return "Flower was left out, since `unshare` cannot cut it off the network. See --allow-network."
+    if tool == "decent_bench" and not (options.python313 or (options.environment / "decent-bench/pyvenv.cfg").exists()):
+        return "decent-bench was left out, since it needs Python 3.13 or later. See --python313."
+    return None
+
+
 def run_side(side: Side, options: argparse.Namespace) -> dict:
-    python = (
-        sys.executable if side.tool in ("desim", "simpy", "torch") else peers_python(options.environment.absolute())
-    )
+    python = python_for(side.tool, options)
     isolation = (loopback_only() or []) if side.tool == "flower" else []
-    rounds = max(2, round(side.rounds * options.size))
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch) / "result.json"
-        command = [*isolation, python, HERE / "sides" / f"with_{side.tool}.py", side.work, str(rounds), result]
-        environment = os.environ | NO_TELEMETRY | {"PYTHONPATH": str(HERE / "sides"), "FLWR_HOME": scratch}
+        command = [*isolation, python, HERE / "sides" / f"with_{side.tool}.py", side.work, str(side.rounds), result]
+        paths = os.pathsep.join(
+            map(str, [HERE / "sides", HERE.parent])
+        )  # This checkout's desim, whichever is installed.
+        environment = os.environ | NO_TELEMETRY | {"PYTHONPATH": paths, "FLWR_HOME": scratch}
         ended = subprocess.run(command, env=environment, cwd=scratch, capture_output=True, text=True)
         if ended.returncode or not result.exists():
             sys.exit(f"{side.tool} failed:\n{ended.stderr[-3000:]}")
@@ -91,28 +111,38 @@ def rate(results: list[dict]) -> float:
 
 def compare(row: Row, options: argparse.Namespace) -> list[str]:
     """Print the row, and return the notes that go under the table."""
-    turns = [(run_side(row.peer, options), run_side(row.ours, options)) for _ in range(options.repeats)]
+    peer, desim = (side._replace(rounds=max(2, round(side.rounds * options.size))) for side in (row.peer, row.ours))
+    turns = [(run_side(peer, options), run_side(desim, options)) for _ in range(options.repeats)]
     theirs, ours = ([turn[side] for turn in turns] for side in (0, 1))
     ratios = [rate([mine]) / rate([peers]) for peers, mine in turns]
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    rates = f"{rate(theirs):,.0f} | {rate(ours):,.0f} | {rate(ours) / rate(theirs):.2f}× | {spread}"
+    spread = f"{min(ratios):.3g} to {max(ratios):.3g}"
+    rates = f"{rate(theirs):,.0f} | {rate(ours):,.0f} | {rate(ours) / rate(theirs):.3g}× | {spread}"
     print(f"| {row.title} | {row.peer.tool} | {row.unit}/s | {rates} |", flush=True)
     if row.peer.work == "textbook":
-        bare = rate([run_side(Side("simpy", "bare", 100), options)])
+        bare = rate([run_side(Side("simpy", "bare", 4 * peer.rounds), options)])
         events = rate(ours) * 5 / 4  # Four deliveries and one computation a client and round.
         return [f"Bare SimPy does {bare:,.0f} events/s, and desim {events:,.0f}: {events / bare:.0%} of that."]
     if theirs[0].get("models"):
-        as_long = row.ours._replace(rounds=row.peer.rounds)
-        models = (ours[0] if as_long == row.ours else run_side(as_long, options))["models"]
-        difference = np.abs(np.subtract(models, theirs[0]["models"])).max()
-        return [f"After the same rounds, desim's and {row.peer.tool}'s models differ by at most {difference:.1e}."]
+        if peer.rounds > desim.rounds:
+            theirs = [run_side(peer._replace(rounds=desim.rounds), options)]
+        elif desim.rounds > peer.rounds:
+            ours = [run_side(desim._replace(rounds=peer.rounds), options)]
+        difference = np.abs(np.subtract(ours[0]["models"], theirs[0]["models"])).max()
+        note = f"After the same rounds, desim's and {peer.tool}'s models differ by at most {difference:.1e}."
+        return [note] if difference < ROUNDING else sys.exit(f"{note} So the two do not do the same work.")
     return []
+
+
+def add_environment_options(parser: argparse.ArgumentParser) -> None:
+    newer = sys.executable if sys.version_info >= (3, 13) else shutil.which("python3.13")
+    parser.add_argument("--environment", type=Path, default=platformdirs.user_cache_path("desim") / "peers")
+    parser.add_argument("--python313", default=newer, help="Python 3.13 or later, to install decent-bench with")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
-    parser.add_argument("--environment", type=Path, default=platformdirs.user_cache_path("desim") / "peers")
+    add_environment_options(parser)
     parser.add_argument("--size", type=float, default=1.0, help="multiplies every side's rounds")
     parser.add_argument("--repeats", type=int, default=5, help="turns for each side, of which the median is shown")
     parser.add_argument("--allow-network", action="store_true", help="run Flower also where it cannot be isolated")
@@ -123,10 +153,8 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|")
     notes = []
     for name in options.rows or ROWS:
-        if name == "flower" and not options.allow_network and not loopback_only():
-            notes.append("Flower was left out, since `unshare` cannot cut it off the network. See --allow-network.")
-        else:
-            notes += compare(ROWS[name], options)
+        cause = why_left_out(ROWS[name].peer.tool, options)
+        notes += [cause] if cause else compare(ROWS[name], options)
     print("", *notes, sep="\n")
 
 

@@ -1,4 +1,4 @@
-"""The work that both sides of each comparison do. It needs only NumPy, so both environments can import it."""
+"""The work that both sides of each comparison do. It needs only NumPy, so every environment can import it."""
 
 import json
 import sys
@@ -13,6 +13,7 @@ STEP = 0.05
 MESSAGING_CLIENTS, SOFTMAX_CLIENTS, QUADRATIC_CLIENTS, CNN_CLIENTS = 1000, 100, 100, 20
 LATENCY_MEDIAN_S, LATENCY_SIGMA, COMPUTE_S = 0.04, 0.5, 0.05
 PATIENCE_S = 5.0
+METHODS_STEP, ADMM = 0.2, {"penalty": 0.7, "relaxation": 0.4}
 
 
 def neighbours(client: int, clients: int) -> list[int]:
@@ -22,6 +23,19 @@ def neighbours(client: int, clients: int) -> list[int]:
 
 def centres(clients: int, dimension: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((clients, dimension))
+
+
+def uneven_graph() -> np.ndarray:
+    """The links of a ring of eight with three chords, so that degrees and weights differ."""
+    links = np.roll(np.eye(8), 1, axis=1)
+    links[[0, 0, 2], [3, 5, 6]] = 1
+    return links + links.T
+
+
+def uneven_quadratics() -> tuple[np.ndarray, np.ndarray]:
+    """A matrix of curvatures and a centre for each of that graph's clients."""
+    roots = np.random.default_rng(1).standard_normal((8, 6, 6)) / 4
+    return roots @ roots.swapaxes(1, 2) + 0.2 * np.eye(6), centres(8, 6)
 
 
 @cache
