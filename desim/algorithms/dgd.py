@@ -30,6 +30,7 @@ class DGD(LocalSteps):
         for t in client.rounds():
             client.broadcast(x=x)
             inbox = yield client.gather(missing=self.missing, max_age=self.max_age)
-            move = yield from self._move(client, x, t, state)
-            x = client.constraint.project(inbox.mix("x") - move)
+            mixed = inbox.mix("x")
+            move = yield from self._move(client, x, t, state, onto=mixed)
+            x = client.constraint.project(mixed - move)
             client.report(x)

@@ -22,7 +22,7 @@ class GradientPush(SharingAlgorithm, LocalSteps):
         state: State = {}
         held = self._holding(client, mass=x, weight=1.0)
         for t in client.rounds():
-            move = yield from self._move(client, x, t, state)
+            move = yield from self._move(client, x, t, state, weight=held["weight"])
             held["mass"] = held["weight"] * x - move
             held.send()
             held.collect((yield client.gather(missing="skip")))

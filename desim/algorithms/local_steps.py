@@ -17,7 +17,7 @@ class LocalOptions(Options, total=False):
 
 
 class LocalSteps(Algorithm):
-    """In its equations, step · ∇l_i(x) stands for the whole move of `local_steps` steps of the `optimizer` from x."""
+    """In its equations, step · ∇l_i(x) stands for the whole move of `local_steps` steps of the `optimizer`."""
 
     local_steps = 1
     optimizer: Optimizer = optimizers.PLAIN
@@ -37,12 +37,18 @@ class LocalSteps(Algorithm):
         if optimizer is not None:
             self.optimizer = optimizers.checked("optimizer", optimizer)
 
-    def _move(self, client: Client, x: Array, t: int, state: State) -> Program:
-        """What a round's local work subtracts from `x`. The optimiser's `state` is a local variable of `run`."""
+    def _move(
+        self, client: Client, x: Array, t: int, state: State, *, onto: Array | None = None, weight: float = 1
+    ) -> Program:
+        """The sum of a round's local steps, the first from `x`. The optimiser's `state` is a local variable of `run`.
+
+        A move leads to `onto` − move / `weight`, by default x − move, and the next step starts there. Steps from
+        anywhere else would overshoot, and enough of them diverge at any step size.
+        """
         step = self.step(t)
         move = self.optimizer.move(x, (yield self._gradient(client, x)), step, state)
         for _ in range(1, self.local_steps):
-            y = x - move
+            y = (x if onto is None else onto) - move / weight
             move = move + self.optimizer.move(y, (yield self._gradient(client, y)), step, state)
         return move
 

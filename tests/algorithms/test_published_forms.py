@@ -24,6 +24,23 @@ def test_extra_is_its_recursion_over_two_rounds():
     np.testing.assert_allclose(models(ds.EXTRA(STEP)), x, atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:.*ended worse")
+def test_many_local_steps_are_rounds_without_links():
+    """So they are stable wherever one is."""
+    x, mass, weight = np.zeros_like(C), np.zeros_like(C), np.ones((6, 1))
+    linked = nx.to_numpy_array(nx.star_graph(5)) + np.eye(6)
+    for _ in range(3):
+        for weights in [W] + 9 * [np.eye(6)]:
+            x = weights @ x - STEP * (x - C)
+            mass = mass - STEP * (mass / weight - C)
+        mass, weight = (linked / linked.sum(axis=0) @ each for each in (mass, weight))
+    np.testing.assert_allclose(models(ds.DGD(STEP, local_steps=10), 3), x, atol=1e-12)
+    star = ds.Network(nx.star_graph(5), mixing="uniform")
+    np.testing.assert_allclose(
+        models(ds.GradientPush(STEP, local_steps=10), 3, network=star), mass / weight, atol=1e-12
+    )
+
+
 def test_exact_diffusion_adapts_corrects_and_combines():
     x = adapted = np.zeros_like(C)
     for _ in range(ROUNDS):
