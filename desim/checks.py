@@ -11,6 +11,7 @@ import numpy as np
 from desim.errors import SettingError
 
 _Checked = TypeVar("_Checked")
+_MOST_REPEATS = 10_000
 
 
 def _real(name: str, value: Any, expected: str) -> float:
@@ -54,6 +55,14 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise SettingError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)
+
+
+def repeats(copies: Any, retries: Any) -> tuple[int, int]:
+    """Of a relay. Each may become a message, with no code of the user's in between that could be stopped."""
+    counts = count("copies", copies), count("retries", retries, 0)
+    if max(counts) > _MOST_REPEATS:
+        raise SettingError(f"copies and retries may be {_MOST_REPEATS:,} at most, not {max(counts)}")
+    return counts
 
 
 def between(name: str, value: Any, low: float, high: float) -> float:

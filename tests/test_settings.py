@@ -29,6 +29,11 @@ def test_a_flag_takes_a_truth_value_and_no_text(name):
         FLAGS[name](**{name: "no"})
 
 
+def run_of(method, network=SCENARIO.network, rounds=1, **settings):
+    problem = ds.Quadratic(np.eye(3), ds.L2Ball(9))
+    return ds.run(ds.Scenario(network, problem, {"a": method}, rounds, **settings))
+
+
 def drowned(client):
     yield client.private_gradient(client.initial_model, noise_multiplier=1e300)
 
@@ -47,6 +52,13 @@ def drowned(client):
         (lambda: ds.FedAvg(noise_multiplier=1e300), "noise_multiplier must be between"),
         (lambda: ds.RotatingDPFedAvg(noise_multiplier=1e-300), "noise_multiplier must be between"),
         (lambda: simulate(algorithm(drowned), problem=ds.Logistic(DATA), topology=RING), "noise_multiplier must be"),
+        (lambda: ds.Churn(1e-300, 1), "mean_up_s must be a nanosecond or more"),
+        (lambda: ds.RandomOutages(1e-300, 1e-300), "less than a nanosecond"),
+        (lambda: ds.Swarm(retries=10**12), "copies and retries may be 10,000 at most"),
+        (lambda: ds.LocalSGD(copies=10**12), "copies and retries may be 10,000 at most"),
+        (lambda: run_of(ds.FedAvg(local_epochs=1e300)), "fewer local_epochs"),
+        (lambda: run_of(ds.DPDOPFO(local_epochs=1e308)), "fewer local_epochs"),
+        (lambda: run_of(ds.SCAFFOLD(local_steps=10**400)), "fewer local_steps"),
         (lambda: ds.RandomWaypoint(3, area_m=1e300), "area_m must be between"),
         (lambda: ds.RandomWaypoint(3, speed_mps=1e300), "Check their units"),
         (lambda: ds.corollary_step(SCENARIO.problem, 3, 5, seed=-1), "seed must be a whole number"),
@@ -60,6 +72,42 @@ def drowned(client):
 def test_a_bad_setting_is_named(make, message):
     with pytest.raises(ds.DesimError, match=message):
         make()
+
+
+def test_the_least_local_epochs_are_one_step():
+    assert run_of(ds.FedAvg(local_epochs=1e-300)).summary.gradients.item() == 3
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("desim.engine.standstill._CHANGES", 100)
+    monkeypatch.setattr("desim.engine.standstill._CHANGES_PER_SOURCE", 0)
+
+
+@pytest.mark.parametrize(
+    ("cause", "network", "compute_s"),
+    [
+        ("RandomOutages", ds.Network(RING, faults=[ds.RandomOutages(1e-9, 1e-9)]), 1),
+        ("RandomOutages", ds.Network(RING, faults=[ds.RandomOutages(1, 1)]), 1e300),
+        ("Churn", ds.Network(RING, faults=[ds.Churn(1e-9, 1e-9, keep_state=True)]), 1),
+        (
+            "Availability",
+            ds.Network(RING, faults=[ds.Availability.daily(0, 1e-300, period_s=2e-300, keep_state=True)]),
+            1,
+        ),
+        ("RandomWaypoint", ds.Network(ds.RandomWaypoint(3, range_m=900)), 1e300),
+    ],
+)
+def test_endless_faults_beside_clients_that_stand_still_end_the_run(impatient, cause, network, compute_s):
+    with pytest.raises(ds.DesimError, match=f"{cause}.* the run would not end"):
+        run_of(ds.PSGD(), network, 2, compute_s=compute_s)
+
+
+def test_endless_faults_go_on_while_rounds_end_or_stop_s_comes_nearer(impatient):
+    network = ds.Network(RING, faults=[ds.RandomOutages(1, 1)])
+    assert run_of(ds.DGD(), network, 30, compute_s=5).summary.rounds.item() == 30
+    with pytest.warns(ds.DesimWarning, match="Raise stop_s"):
+        assert run_of(ds.DGD(), network, compute_s=1e300, stop_s=200).events.time_s.max() > 190
 
 
 def silent(client):

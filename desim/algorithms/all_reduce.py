@@ -36,7 +36,7 @@ class AllReducing(Algorithm):
             checks.count("local_steps", local_steps),
             optimizers.checked("optimizer", optimizer),
         )
-        self.copies, self.retries = checks.count("copies", copies), checks.count("retries", retries, 0)
+        self.copies, self.retries = checks.repeats(copies, retries)
         self.needs_reliable_links = copies == 1 and not retries
 
     def _trained_mean(self, client: Client, x: Array) -> Program:

@@ -39,7 +39,7 @@ class PeerLed(Algorithm):
         super().__init__(step, **options)
         self.election = election
         self._rule = election if callable(election) else _RULES[checks.choice("election", election, _RULES)]
-        self.copies, self.retries = checks.count("copies", copies), checks.count("retries", retries, 0)
+        self.copies, self.retries = checks.repeats(copies, retries)
         self.relay_copies = self.copies
 
     def _relay(self, client: Client, targets: int | Iterable[int], **values: Any) -> None:

@@ -176,7 +176,7 @@ class Client:
         for target in targets:
             if target == self.id or not 0 <= target < self._facts.nodes:
                 raise AlgorithmError(f"cannot relay to {target}: a target must be another node")
-        copies, retries = checks.count("copies", copies), checks.count("retries", retries, 0)
+        copies, retries = checks.repeats(copies, retries)
         self._host.relay(targets, self._turn.seal(values), copies, retries)
 
     def gather(

@@ -8,10 +8,13 @@ from desim.arrays import Array
 from desim.client.requests import Descent, Gradient, Noise, Train
 from desim.compute.masking import Mask
 from desim.compute.sampling import Sampler
+from desim.errors import SettingError
 from desim.privacy import accounting
 from desim.privacy.distributions import check_supported
 from desim.privacy.release import Release
 from desim.problems.base import Objective
+
+_MOST_STEPS = 10**7
 
 
 @dataclass(slots=True)
@@ -82,7 +85,11 @@ class Jobs:
         return 1
 
     def _steps(self, epochs: float, batches: int | None, records: float) -> int:
-        return batches or math.ceil(epochs * max(1, records / (self._minibatch or records)) - 1e-9)
+        steps = batches or epochs * max(1, records / (self._minibatch or records))
+        if steps > _MOST_STEPS:
+            asked = "local_steps or batches" if batches else f"local_epochs or epochs ({epochs:g})"
+            raise SettingError(f"one local training may take {_MOST_STEPS:,} steps at most. Ask for fewer {asked}")
+        return max(1, math.ceil(steps - 1e-9))
 
     def _clipping_records(
         self, sampler: Sampler, round: int, x: Array, batch_size: int | None, noise: Noise, steps: int

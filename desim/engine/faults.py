@@ -13,9 +13,11 @@ from desim.engine.liveness import Liveness
 from desim.engine.news import News
 from desim.engine.requests.computation import Computer
 from desim.engine.rounds import Rounds
+from desim.engine.standstill import Standstill
 from desim.engine.wire.lies import Liars
 from desim.network.attacks import Attack
 from desim.network.effects import Cut, CutEach, Down, Effect, Lie, Slow, Spell, Split, Stage
+from desim.network.faults import Fault
 from desim.network.network import Network
 from desim.network.topology import LinkChange, TimedTopology
 from desim.trace.events import EventLog
@@ -33,22 +35,48 @@ class Faults:
         links: Links,
         computer: Computer,
         liars: Liars | None,
+        stop_s: float | None,
     ) -> None:
         self._liars = liars
         self._clock, self._log, self._liveness, self._rounds = clock, log, liveness, rounds
         self._links, self._computer, self._nodes = links, computer, len(liveness.down)
         self._sides = count()
         self.struck: News[[]] = News()  # A node or a link has changed.
+        self._standstill = Standstill(clock, self._progress, stop_s)
 
     def start(self, network: Network, seed: int) -> None:
         if self._links.cut_by_default and isinstance(network.topology, TimedTopology):
-            self._follow(network.topology.changes(seed))
+            self._follow(self._counted_steps(network.topology, seed))
         seen: Counter[type] = Counter()
         for position, fault in enumerate(network.faults):
             stage = Stage(network.number, network.clients, self._nodes, seed, position, seen[type(fault)])
             seen[type(fault)] += 1
             for effect in fault.effects(stage):
-                self._plan(effect)
+                self._plan(self._counted(effect, fault))
+
+    def _progress(self) -> object:
+        return (sum(self._rounds.of), self._computer.gradients) if self._liveness.unfinished else None
+
+    def _counted(self, effect: Effect, fault: Fault) -> Effect:
+        """A list of spells runs out by itself. Those that are over before a link's first use cost little."""
+
+        def counted(spells: Iterable[Spell]) -> Iterator[Spell]:
+            self._standstill.add_source()
+            for spell in spells:
+                self._standstill.count(fault, 1 if spell[1] >= self._clock.now else 0.1)
+                yield spell
+
+        if isinstance(effect, CutEach):
+            return CutEach(lambda src, dst: counted(effect.spells_of(src, dst)))
+        if isinstance(effect, Down | Slow | Cut) and isinstance(effect.spells, Iterator):
+            return effect._replace(spells=counted(effect.spells))
+        return effect
+
+    def _counted_steps(self, topology: TimedTopology, seed: int) -> Iterator[LinkChange]:
+        for change in topology.changes(seed):
+            if change[1] == change[2]:  # Only an endless topology keeps time like this.
+                self._standstill.count(topology)
+            yield change
 
     def _plan(self, effect: Effect) -> None:
         self._links.can_fail |= isinstance(effect, Cut | CutEach | Split)

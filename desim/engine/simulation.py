@@ -143,7 +143,7 @@ class _Simulation:
             players |= {kind: partial(statistics.reading, players[kind]) for kind in (Gather, Receive)}
         self._supervisor = Supervisor(setup, clock, log, liveness, rounds, ending, watchdog, path, players)
 
-        faults = Faults(clock, log, liveness, rounds, links, computer, path.liars)
+        faults = Faults(clock, log, liveness, rounds, links, computer, path.liars, setup.stop_s)
         faults.struck.subscribe(self._supervisor.end_if_done)
         faults.struck.subscribe(self._supervisor.resolve_stall)
         faults.start(network, setup.seed)

@@ -14,6 +14,8 @@ from desim.errors import SettingError
 from desim.network.effects import Cut, CutEach, Down, Effect, Site, Slow, Spell, Split, Stage
 from desim.seeds import stream
 
+_SHORTEST_S = 1e-9
+
 
 class Fault(ABC):
     """Something that the network's `faults` may list."""
@@ -135,6 +137,8 @@ class _Alternating(Fault):
     def __post_init__(self) -> None:
         checks.positive(f"{type(self).__name__}'s mean_up_s", self.mean_up_s)
         checks.positive(f"{type(self).__name__}'s mean_down_s", self.mean_down_s)
+        if self.mean_up_s + self.mean_down_s < _SHORTEST_S:
+            raise SettingError(f"{type(self).__name__}'s mean_up_s and mean_down_s add up to less than a nanosecond")
 
     def spells(self, rng: np.random.Generator) -> Iterator[Spell]:
         """Endless down spells between up spells, the first of which starts at 0. Lengths are exponential."""
@@ -161,6 +165,8 @@ class Churn(_Alternating):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.mean_up_s < _SHORTEST_S:
+            raise SettingError(f"Churn's mean_up_s must be a nanosecond or more, not {self.mean_up_s!r}")
         checks.flag("keep_state", self.keep_state)
         self._freeze_sites("clients", optional=True)
 
