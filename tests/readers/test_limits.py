@@ -1,7 +1,7 @@
 """Files past a limit, and damaged ones: the outcome is a network, a data set or a DesimError, and it comes quickly."""
 
-import bz2
 import contextlib
+import gzip
 import io
 import json
 import random
@@ -22,7 +22,7 @@ import desim as ds
 # The imports come before the caps, which then leave 1 GB and 30 s of processor time for all the files.
 UNDER_CAPS = """
 import resource, sys, time
-import openpyxl, pandas, psutil, sklearn.datasets
+import openpyxl, psutil
 from desim import DesimError, read_data, read_network
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + 30,) * 2)
@@ -53,7 +53,7 @@ def zip_of_blanks():
 def test_a_file_past_a_limit_is_refused_within_caps_on_memory_and_time(tmp_path):
     entities = "".join(f'<!ENTITY e{level + 1} "{f"&e{level};" * 10}">' for level in range(10))
     files = {
-        "packed": (bz2.compress(b"0" * 10**7) * 1000, "unpacks to over 200 MB"),
+        "packed": (gzip.compress(b"0" * 10**7) * 100, "unpacks to over 200 MB"),
         "packed workbook": (zip_of_blanks(), "unpacks to over 200 MB"),
         "far cell": (far_cell(), "unpacks to over 200 MB"),
         "json": ('{"nodes": ' + "[" * 10**6, "nested too deeply"),

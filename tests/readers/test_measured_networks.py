@@ -20,10 +20,11 @@ pytestmark = [
 
 
 def train(network, rounds, **settings):
-    problem = ds.Quadratic(np.random.default_rng(0).normal(5, 1, (network.clients, 2)))
+    centres = np.random.default_rng(0).normal(5, 1, (network.clients, 2))
+    problem = ds.Quadratic(centres)
     run = ds.run(ds.Scenario(network, problem, algorithms={"dgd": ds.DGD(step=0.3)}, rounds=rounds, **settings))
-    losses = run.metrics.groupby("round").loss.mean()
-    assert losses.iloc[-1] < losses.iloc[0]
+    loss_at_zero = (centres**2).sum(axis=1).mean() / 2
+    assert run.metrics.groupby("round").loss.mean().iloc[-1] < 0.9 * loss_at_zero
     sent, delivered = (run.events[run.events.kind == kind].set_index("message") for kind in ("send", "deliver"))
     assert len(delivered) > 0
     return sent.loc[delivered.index].assign(delay_s=delivered.time_s - sent.time_s)
@@ -49,7 +50,7 @@ def test_delays_in_the_trace_are_those_of_the_file(path):
     names, latency_s = one_way_s(path)
     network = ds.read_network(path)
     assert list(network.sites) == names
-    messages = train(network, rounds=2, patience_s=20)
+    messages = train(network, rounds=1, patience_s=20)
     src, dst = messages.src.to_numpy(int), messages.dst.to_numpy(int)
     assert set(zip(src, dst, strict=True)) == {(i, j) for i, j in np.argwhere(latency_s > 0) if i != j}
     expected_s = latency_s[src, dst]

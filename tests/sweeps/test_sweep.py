@@ -98,6 +98,7 @@ def assert_equals_single_runs(sweep, file):
         np.testing.assert_array_equal(run.models["dgd"], single.models["dgd"])
 
 
+@pytest.mark.real_workers
 def test_failures_are_recorded_and_the_rest_equal_single_runs(file, tmp_path):
     with pytest.warns(ds.DesimWarning, match="2 of 4 runs failed"):
         sweep = ds.sweep(file, {"loss": [0.9, 2.0, 0.1, 0.3]}, seeds=[4], knobs={"rounds": 5})

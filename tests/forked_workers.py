@@ -1,0 +1,54 @@
+"""A sweep's workers as forks of a process that has only imported desim, which spares each 1.7 s of imports."""
+
+import multiprocessing
+import os
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from desim.sweeps import worker
+
+
+def _serve(requests, replies, environment):
+    os.environ.clear()
+    os.environ.update(environment)
+    os.dup2(requests.fileno(), 0)
+    os.dup2(replies.fileno(), 1)
+    worker._serve()
+
+
+class _Fork:
+    """As much of a Popen as a Worker uses."""
+
+    def __init__(self, command, *, env, **options):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([worker.__name__, "pytest"])
+        (requests, to_child), (from_child, replies) = context.Pipe(duplex=False), context.Pipe(duplex=False)
+        with requests, to_child, from_child, replies:
+            self._process = context.Process(target=_serve, args=(requests, replies, env))
+            self._process.start()
+            self.stdin = os.fdopen(os.dup(to_child.fileno()), "wb")
+            self.stdout = os.fdopen(os.dup(from_child.fileno()), "rb")
+        self.kill = self._process.kill
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self):
+        self._process.join()
+        return self.poll()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        with self.stdin, self.stdout:
+            self.wait()
+
+
+@pytest.fixture(autouse=True)
+def forked_workers(request, monkeypatch):
+    """In force wherever it is imported, unless the test is marked `real_workers`."""
+    if "forkserver" in multiprocessing.get_all_start_methods() and "real_workers" not in request.keywords:
+        monkeypatch.setattr(worker, "subprocess", SimpleNamespace(Popen=_Fork, PIPE=subprocess.PIPE))
