@@ -18,10 +18,12 @@ def audit(
     rounds: Annotated[int, typer.Option(metavar="N", help="Rounds of the attacked client's messages.")] = 2,
 ) -> None:
     """Print a run's privacy ledger."""
-    from desim.audit.text import attack_text, ledger_text
+    from desim.audit.text import ledger_text
 
     refuse_sweep(folder)
     print(ledger_text(folder, only))
     if attack:
+        from desim.audit.attack_text import attack_text
+
         for paragraph in attack_text(folder, only, trials, rounds):
             print(f"\n{paragraph}", flush=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from desim.arrays import Array
 from desim.compute.jobs import Job
+from desim.compute.sampling import Tapped
 from desim.privacy.release import Release
 from desim.problems.base import Objective, clip_factors
 from desim.threads import spread
@@ -49,8 +50,10 @@ class Batcher:
             return self._objective.gradients(models, batches)
         batches = [job.sampler.poisson(job.round, release.sampling_rate) for job in jobs]
         sums = self._objective.clipped_sums(models, batches, release.clip, release.norm)
-        for job, row in zip(jobs, sums, strict=True):
+        for job, x, batch, row in zip(jobs, models, batches, sums, strict=True):
             row += _noise(job, release, len(row))
+            if job.mask is not None and job.sampler.tap is not None:
+                job.tapped = Tapped(x.copy(), batch, release, job.mask, row.copy())
         sums /= jobs[0].batch_size
         return sums + self._objective.ridge * models if self._objective.ridge else sums
 
@@ -94,4 +97,4 @@ def _noise(job: Job, release: Release, size: int) -> Array:
     sampler = job.sampler
     scale = release.noise_multiplier * (release.clip or 0.0) * sampler.noise_scale
     noise = release.standard_noise(sampler.noise_rng, size)
-    return scale * (noise if job.mask is None else noise + job.mask.draw(size))
+    return scale * (noise if job.mask is None else noise + sampler.mask_scale * job.mask.draw(size))

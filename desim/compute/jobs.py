@@ -7,7 +7,7 @@ from typing import Any
 from desim.arrays import Array
 from desim.client.requests import Descent, Gradient, Noise, Train
 from desim.compute.masking import Mask
-from desim.compute.sampling import Sampler
+from desim.compute.sampling import Sampler, Tapped
 from desim.errors import SettingError
 from desim.privacy import accounting
 from desim.privacy.distributions import check_supported
@@ -39,6 +39,7 @@ class Job:
     statistics: Array | None = None  # The running ones, which its gradients update.
     result: Any = None
     mask: Mask | None = None
+    tapped: Tapped | None = None  # For an audit, which gets it only if the job is seen to its end.
 
     def add_mask(self, mask: Mask, gain: float) -> None:
         """Under a budget, the client's own noise shrinks by as much as masks make it count."""

@@ -121,7 +121,7 @@ class _Simulation:
 
         jobs = Jobs(objective, setup.rounds, algorithm.delta, algorithm.adjacency)
         samplers = [
-            Sampler(node, records, setup.seed, probe if probe and probe.client == node else None)
+            Sampler(node, records, setup.seed, probe if probe and probe.holds(node) else None)
             for node, records in enumerate([*objective.records.tolist(), 0][: setup.nodes])
         ]
         start = objective.initial_statistics

@@ -3,7 +3,7 @@ import math
 import pytest
 
 import desim as ds
-from desim.audit.membership import epsilon_lower_bound
+from desim.audit.guessing import epsilon_lower_bound
 
 SCENARIO = """
 import desim as ds

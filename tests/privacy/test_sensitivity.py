@@ -1,5 +1,7 @@
 """How far one record or client can move what is sent, measured on neighbouring files against what the ledger has."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch import nn
 
 import desim as ds
 from desim.client.turn import Turn
+from desim.compute.masking import Mask
 from desim.privacy import accounting
 from desim.privacy.release import Release
 from desim.problems.base import Batch
@@ -103,6 +106,34 @@ def test_the_worst_neighbour_takes_all_of_the_allowance_and_no_more(monkeypatch,
     worlds = [[OUTLIER] * records, [BLANK if adjacency == "add_remove" else OPPOSITE] * records]
     problems = [ds.Logistic(table(tmp_path, world), constraint=ds.L2Ball(1e9)) for world in worlds]
     assert share_of_allowance(monkeypatch, METHODS[kind](adjacency), problems) == pytest.approx(1, abs=1e-6)
+
+
+@pytest.mark.parametrize("adjacency", ["add_remove", "replace_one"])
+@pytest.mark.parametrize("colluders", [0, 1])
+def test_under_masks_the_worst_neighbour_takes_all_of_the_allowance(monkeypatch, tmp_path, colluders, adjacency):
+    """The messages' covariance is read off the messages, a source of noise at a time. Client 2 is the colluder."""
+    method = ds.PrivateDSGD(1.0, masks=ds.Masks(colluders, ratio=2), adjacency=adjacency)
+    worlds = [OUTLIER, BLANK if adjacency == "add_remove" else OPPOSITE]
+    problems = [ds.Logistic(table(tmp_path, [world]), constraint=ds.L2Ball(1e9)) for world in worlds]
+    draw, honest = Mask.draw, range(3 - colluders)
+
+    def heard(problem, noise=0.0, pair=()):
+        def one_pair(mask, size):
+            partners = [other for other in mask.partners if {mask.client, other} == set(pair)]
+            return np.sign(draw(mask._replace(partners=partners), size)) * mask.ratio
+
+        monkeypatch.setattr(Mask, "draw", one_pair)
+        run, sent = first_messages(monkeypatch, method, problem, noise)
+        return run, np.array([sent[client] for client in honest])
+
+    run, quiet = heard(problems[0])
+    other, moved = heard(problems[1])
+    assert run.summary.guarantee[0] == "proved" and run.events.equals(other.events)
+    own = np.diag((heard(problems[0], 1.0)[1] - quiet)[:, 0])
+    masks = [(heard(problems[0], pair=pair)[1] - quiet)[:, 0] for pair in combinations(honest, 2)]
+    sources, shift = np.vstack([own, *masks]), moved - quiet
+    mu = np.sum(shift * np.linalg.solve(sources.T @ sources, shift)) ** 0.5
+    assert accounting.gaussian_epsilon(1 / mu, 1e-5) == pytest.approx(run.summary.epsilon[0], rel=1e-5)
 
 
 def with_torch():

@@ -138,4 +138,6 @@ class Computer:
             self._ledger.touched_raw.add(node)
         else:
             self.record_release(node, release, job.steps if job.each_gradient else 1, job.budget)
+            if job.tapped is not None and job.sampler.tap is not None:
+                job.sampler.tap.append(job.tapped)
         return job.result
