@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -16,15 +17,18 @@ from threadpoolctl import threadpool_limits
 
 from desim import blame, checks, manifest
 from desim.arrays import Array
-from desim.engine.simulation import Interrupted, simulate
+from desim.engine.simulation import Interrupted, Outcome, simulate
 from desim.errors import FileError, SettingError, warn
 from desim.planning import Plan
 from desim.privacy import verdict
 from desim.privacy.ledger import Ledger
 from desim.resuming import Earlier, digests
-from desim.scenario import Scenario
+from desim.scenario import ENGINES, Scenario
 from desim.scenario_file import ScenarioFile, as_function
 from desim.setup import Setup
+from desim.stacked import simulation as stacked
+from desim.stacked.choice import choose
+from desim.stacked.limits import NotExact, NotStackable, Unsupported
 from desim.trace import schema, states
 from desim.trace.folder import SCHEMAS
 from desim.trace.writer import RunWriter, check_vacant
@@ -44,15 +48,17 @@ def run(
     progress: bool = False,
     overview: bool = True,
     resume: bool = False,
+    engine: str | None = None,
 ) -> Run:
     """Run every algorithm of a scenario, or `only` some labels, and write the run folder `out`.
 
     `scenario` is a Scenario, or a function, file or bundled name to call with `knobs`. Without `out`, the folder is a
     temporary one that lives as long as the Run, and gets no `overview` picture. With `resume`, the algorithms that
-    had ended in an unfinished `out` are kept, and the others are run.
+    had ended in an unfinished `out` are kept, and the others are run. `engine` overrides the scenario's.
     """
     seed = checks.count("seed", seed, 0)
     check_request(out, knobs, only, overwrite=overwrite, progress=progress, overview=overview, resume=resume)
+    check_engine(engine)
     if resume and (out is None or overwrite):
         raise SettingError(
             "give resume or overwrite, not both" if overwrite else "resume needs the run's folder as out"
@@ -68,9 +74,12 @@ def run(
         raise SettingError("knobs need a scenario function or file, but this Scenario is already built")
     with one_blas_thread():
         built = cast(Scenario, scenario) if origin is None else origin.build(knobs, seed)
+        built = built if engine is None else replace(built, engine=engine)
         with blame.shortened():
             plan = Plan(built, seed, only)
             info = manifest.manifest(plan, origin, knobs)
+        for setup, entry in zip(plan.setups, info["algorithms"], strict=True):
+            entry["engine"], entry["engine_reason"] = choose(built, setup)
         built_from = digests(built) if out is not None and len(plan.setups) > 1 else {}
         for text in info["warnings"]:
             warn(text)
@@ -101,6 +110,11 @@ def check_request(out: Any, knobs: Any, only: Any, **flags: Any) -> None:
     checks.instance("only", only, Iterable | None, 'a list of labels, such as ["dgd"]')
     for name, value in flags.items():
         checks.flag(name, value)
+
+
+def check_engine(engine: str | None) -> None:
+    if engine is not None:
+        checks.choice("engine", engine, ENGINES)
 
 
 def one_blas_thread() -> threadpool_limits:
@@ -193,7 +207,7 @@ class _Recording:
     def _simulate(self, writer: RunWriter, setup: Setup, entry: dict[str, Any], on_round: Any) -> None:
         try:
             with _rare_collections():
-                outcome = simulate(setup, partial(self._append, writer), on_round)
+                outcome = self._play(writer, setup, entry, on_round)
         except Interrupted as latest:
             if latest.round:
                 self._write_models(writer, entry, latest.models, latest.rest)
@@ -219,6 +233,24 @@ class _Recording:
         self._write_summary(writer)
         self._checkpoint(writer.part_counts())
         writer.write_manifest(self._info)
+
+    def _play(self, writer: RunWriter, setup: Setup, entry: dict[str, Any], on_round: Any) -> Outcome:
+        """A stacked run that comes to something it cannot play exactly is discarded, and begun again on events."""
+        sink, was_asked_for = partial(self._append, writer), self._plan.scenario.engine == "stacked"
+        if entry["engine"] == "stacked":
+            parts, highest_graph = writer.part_counts(), setup.graphs.highest
+            try:
+                return stacked.simulate(setup, sink, on_round)
+            except NotExact as obstacle:
+                if was_asked_for and isinstance(obstacle, Unsupported):
+                    raise NotStackable(setup.label, str(obstacle)) from obstacle
+                entry["engine"], entry["engine_reason"] = "event", str(obstacle)
+            writer.rewind(parts)
+            writer.write_manifest(self._info)
+            setup.graphs.highest = highest_graph
+            if was_asked_for:
+                self._warn(entry, [f"It ran on the event engine, since {entry['engine_reason']}."])
+        return simulate(setup, sink, on_round)
 
     def _write_models(self, writer: RunWriter, entry: dict[str, Any], models: Array, rest: Mapping[str, Array]) -> None:
         if rest and self._plan.objective.state_layout():

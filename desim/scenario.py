@@ -16,6 +16,8 @@ from desim.problems.problem import Problem
 
 _MOST_MODEL_BYTES = 1e13  # The trace adds bytes up in 64 bits.
 
+ENGINES = ("auto", "event", "stacked")
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -26,7 +28,8 @@ class Scenario:
     instead. A run ends after `rounds`, at `stop_s`, or when its curve reaches `stop_accuracy`. A message more
     than `horizon_rounds` ahead of a client that gathers is dropped. With `model_bytes`, messages are sized as if the
     model were that large, while the problem's own does the learning. `conclusion` is a function from the finished Run
-    to sentences, which are printed under a short table.
+    to sentences, which are printed under a short table. `engine` is "event", "stacked", or "auto" for the stacked one
+    where a run is large and it gives the same results.
     """
 
     network: Network
@@ -43,6 +46,7 @@ class Scenario:
     horizon_rounds: int = 64
     model_bytes: float | None = None
     conclusion: Callable[[Any], str | Iterable[str]] | None = None
+    engine: str = "auto"
 
     def __post_init__(self) -> None:
         checks.instance("network", self.network, Network, "a ds.Network, such as ds.Network(ds.ring(8))")
@@ -59,6 +63,7 @@ class Scenario:
                 raise SettingError(f"the network of algorithm {label!r} must have the scenario's clients")
         checks.count("rounds", self.rounds)
         checks.count("horizon_rounds", self.horizon_rounds)
+        checks.choice("engine", self.engine, ENGINES)
         check_pacing(self.patience_s, self.round_s)
         compute_times(self)
         if self.conclusion is not None and not callable(self.conclusion):

@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from desim import manifest
+from desim.agreement import first_disagreement
 from desim.errors import DesimWarning, FileError
 from desim.runner import run
 from desim.scenario_file import ScenarioFile
+from desim.stacked.limits import NotStackable
 from desim.trace.folder import SCENARIO_COPY, scan, stored_columns
 from desim.views.run import Run
 
@@ -38,8 +40,7 @@ def saved_scenario(original: Run) -> Iterator[tuple[ScenarioFile, dict[str, Any]
 def first_difference(folder: str | Path) -> str | None:
     """None if a new run is identical. An unfinished run is compared as far as it goes."""
     original = Run(folder)
-    with saved_scenario(original) as (file, knobs), _torch_threads(original.info.get("torch_threads")):
-        again = run(file, seed=original.info["seed"], knobs=knobs, only=original.labels)
+    again = _again(original, original.labels, original.info["settings"].get("engine", "event"))
     whole = original.status == "complete"
     tables = [
         "events",
@@ -53,6 +54,31 @@ def first_difference(folder: str | Path) -> str | None:
     then, now = original.info.get("versions", {}), manifest.versions()
     changed = [f"{name} {then[name]} → {now[name]}" for name in now if then.get(name, now[name]) != now[name]]
     return difference + (f"\nVersions differ too: {', '.join(changed)}." if changed else "")
+
+
+def compare_engines(folder: str | Path) -> Iterator[tuple[bool, str]]:
+    """Runs each algorithm on the engine that did not play it. Gives whether nothing differed, and a sentence."""
+    original = Run(folder)
+    if original.status != "complete" or original.info["format_version"] == 1:
+        raise FileError(f"{folder} is unfinished, or of format 1. Run it again to compare the engines")
+    for entry in original.info["algorithms"]:
+        label, other = entry["label"], "event" if entry.get("engine") == "stacked" else "stacked"
+        try:
+            again = _again(original, [label], other)
+        except NotStackable as refusal:
+            yield True, f"{label}: not compared. Only the event engine plays it, since {refusal.obstacle}."
+            continue
+        if (played := again.info["algorithms"][0])["engine"] != other:
+            yield True, f"{label}: not compared. Only the event engine plays it, since {played['engine_reason']}."
+        elif difference := first_disagreement(original, again, label):
+            yield False, f"{label}: the {other} engine disagrees. {difference}"
+        else:
+            yield True, f"{label}: the {other} engine gives the same events, and the same results to rounding."
+
+
+def _again(original: Run, labels: list[str], engine: str) -> Run:
+    with saved_scenario(original) as (file, knobs), _torch_threads(original.info.get("torch_threads")):
+        return run(file, seed=original.info["seed"], knobs=knobs, only=labels, engine=engine)
 
 
 @contextmanager

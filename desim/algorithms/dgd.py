@@ -15,6 +15,7 @@ class DGD(LocalSteps):
     x ← Π(Σ_j A_ij x_j − step · ∇l_i(x)). `missing` and `max_age` are those of `Client.gather`.
     """
 
+    stackable = True
     needs_doubly_stochastic = True
 
     def __init__(

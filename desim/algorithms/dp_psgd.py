@@ -19,6 +19,8 @@ class DPPSGD(PSGD):
     which several `local_steps` share.
     """
 
+    stackable = True
+
     def __init__(
         self,
         step: Step = 0.1,

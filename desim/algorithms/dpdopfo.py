@@ -26,6 +26,7 @@ class DPDOPFO(Algorithm):
     With `local_epochs`, the summed gradients of that much local descent at `local_step` stand for the gradient.
     """
 
+    stackable = True
     needs_bounded_set = needs_doubly_stochastic = True
     models_per_message, max_age = 2, None
     adjacency = "replace_one"  # As the paper defines it.

@@ -12,6 +12,7 @@ class ExactDiffusion(Algorithm):
     ψ = x − step · ∇l_i(x), φ = ψ + c, z = (φ + Σ_j A_ij φ_j) / 2, c ← z − ψ and x ← Π(z).
     """
 
+    stackable = True
     needs_doubly_stochastic = needs_fixed_graph = needs_two_way_links = True
 
     def run(self, client: Client) -> Program:

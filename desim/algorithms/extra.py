@@ -12,6 +12,7 @@ class EXTRA(Algorithm):
     x ← Π(Σ_j A_ij x_j − step · ∇l_i(x) + c) and c ← c + (Σ_j A_ij x_j − x) / 2, both from the old x.
     """
 
+    stackable = True
     needs_doubly_stochastic = needs_fixed_graph = needs_two_way_links = True
 
     def run(self, client: Client) -> Program:

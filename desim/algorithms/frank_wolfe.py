@@ -17,6 +17,7 @@ class FrankWolfe(Algorithm):
     Two exchanges a round, and no tracking. With one client, or a complete graph, it is the classical method.
     """
 
+    stackable = True
     needs_bounded_set = needs_doubly_stochastic = True
     models_per_message = 2  # Over its two exchanges.
 

@@ -15,6 +15,8 @@ class GradientPush(SharingAlgorithm, LocalSteps):
     With `running_sums`, neither is lost with a message or in a crash.
     """
 
+    stackable = True
+
     def run(self, client: Client) -> Program:
         if self.running_sums and self.compression is not None and self.compression.entries_sent < 1:
             raise SettingError("sparse running sums let the mass lag behind its weight: use ds.Quantise, or ds.CHOCO")

@@ -10,6 +10,7 @@ class GradientTracking(Algorithm):
     x ← Π(Σ_j A_ij x_j − step · y) and y ← Σ_j A_ij y_j + ∇l_i(new x) − ∇l_i(old x).
     """
 
+    stackable = True
     needs_doubly_stochastic = True
     models_per_message = 2
 

@@ -20,6 +20,7 @@ class PrivateDSGD(EpsilonFirst, LocalSteps):
     x ← Π(Σ_j A_ij (x_j − step · g_j)), with the noise calibrated to a total `epsilon`.
     """
 
+    stackable = True
     needs_doubly_stochastic = True
 
     def __init__(

@@ -12,6 +12,7 @@ class PSGD(LocalSteps):
     x̂ = Σ_j A_ij x_j and x ← Π(x̂ − step · ∇l_i(x̂)). With one client it is the classical method.
     """
 
+    stackable = True
     needs_doubly_stochastic = True
 
     def run(self, client: Client) -> Program:

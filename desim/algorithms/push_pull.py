@@ -12,6 +12,7 @@ class PushPull(SharingAlgorithm):
     With `running_sums`, no part of y is lost with a message or in a crash.
     """
 
+    stackable = True
     models_per_message = 2
 
     def run(self, client: Client) -> Program:

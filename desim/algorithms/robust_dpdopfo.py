@@ -40,6 +40,7 @@ class RobustDPDOPFO(EpsilonFirst):
     trackers that arrive. No convergence proof is known for the combination.
     """
 
+    stackable = True
     needs_bounded_set = addresses_each = True
     models_per_message = models_per_link = 2
     step: Callable[[int], float] = _FIXED.step  # Stands for the default: `run` takes the one for its problem.

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Unpack
 
+import numpy as np
+
 from desim import checks
 from desim.algorithms.gradients import GradientSource
 from desim.algorithms.unused import warn_of_unused
@@ -26,6 +28,7 @@ class RobustPush(Algorithm):
     a dead client drains the weight, and steps grow without bound.
     """
 
+    stackable = True
     needs_recurring_links = True
     step: Callable[[int], float] = Schedule("step", 0.6)  # Stands for the default, which needs the number of rounds.
 
@@ -58,6 +61,6 @@ class RobustPush(Algorithm):
             sums["z"] -= fading * self.step(t) * g
             sums.send_among(client.members() if self.skip_down else None)
             sums.collect((yield client.gather(missing="skip", max_age=0)))
-            if sums["w"] > _LEAST_WEIGHT:
-                x = client.constraint.project(sums["z"] / sums["w"])
+            drained = sums["w"] <= _LEAST_WEIGHT  # Then x stays, and the 1 that is added only prevents an overflow.
+            x = np.where(drained, x, client.constraint.project(sums["z"] / (sums["w"] + drained)))
             client.report(x)

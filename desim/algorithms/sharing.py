@@ -5,26 +5,8 @@ from typing import Any, Unpack
 from desim import checks
 from desim.client.algorithm import Algorithm, Options, Step
 from desim.client.client import Client
-from desim.client.inbox import Inbox
 from desim.client.running_sums import RunningSums
-
-
-class PlainShares(dict[str, Any]):
-    """Like RunningSums, but a message carries only its own shares, and a crash forgets all."""
-
-    def __init__(self, client: Client, /, **start: Any) -> None:
-        super().__init__(start)
-        self._client = client
-
-    def send(self, /, **others: Any) -> None:
-        shares = self._client.shares
-        for dst, share in shares.items():
-            self._client.send(dst, **others, **{name: share * value for name, value in self.items()})
-        kept = 1 - sum(shares.values())
-        self.update({name: kept * value for name, value in self.items()})
-
-    def collect(self, inbox: Inbox) -> None:
-        self.update({name: value + sum(message[name] for message in inbox.fresh) for name, value in self.items()})
+from desim.client.shares import PlainShares
 
 
 class SharingAlgorithm(Algorithm):

@@ -28,6 +28,9 @@ def scenario(
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish the run in --out, or else this scenario's latest in runs/.")
     ] = False,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="auto, event or stacked [default: the scenario's].")
+    ] = None,
 ) -> None:
     """Run a scenario, print its summary and write a run folder."""
     from desim.scenario_file import ScenarioFile
@@ -50,6 +53,7 @@ def scenario(
             only=only,
             overwrite=overwrite,
             resume=resume,
+            engine=engine,
             progress=sys.stderr.isatty(),
         )
     except BaseException as error:

@@ -20,6 +20,9 @@ def sweep(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder [default: runs/NAME-sweep].")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Only this algorithm. Repeatable.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard the runs that are in --out.")] = False,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="auto, event or stacked [default: the scenario's].")
+    ] = None,
 ) -> None:
     """Run a scenario over a grid of knobs and seeds. Run it again to resume."""
     from desim.scenario_file import ScenarioFile
@@ -43,6 +46,7 @@ def sweep(
                 scheduler=scheduler,
                 overwrite=overwrite,
                 progress=True,
+                engine=engine,
             )
     except KeyboardInterrupt:
         again = "the command again, without --overwrite," if overwrite else "the same command again"

@@ -80,6 +80,14 @@ class Algorithm(ABC):
     relay_copies = 0  # The `copies` with which it relays, if it does. The default patience allows for them.
     addresses_each = False  # Each neighbour gets a message of its own. On a shared medium, patience allows for that.
     cpu_limit_s = 30.0  # The processor time that `run` may take between two yields.
+    stackable = False  # Whether one `run` can play all clients. A subclass that overrides a method says it anew.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        declaring = next(kind for kind in cls.__mro__ if "stackable" in vars(kind))
+        methods = [name for name, _ in inspect.getmembers(declaring, inspect.isfunction) if not name.startswith("__")]
+        if any(getattr(cls, name) is not getattr(declaring, name) for name in methods):
+            cls.stackable = False
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import pairwise, starmap
 from numbers import Integral
@@ -42,6 +42,8 @@ from desim.trace.names import check_measure_name
 
 class Client:
     """One node's view of the world. Methods that return a Request are yielded: `g = yield client.gradient(x)`."""
+
+    _counterparts: Mapping[type, type] = {}  # An engine's own kinds of the helpers that work link by link.
 
     def __init__(self, facts: Facts, host: Host, turn: Turn) -> None:
         self._facts, self._host, self._turn, objective = facts, host, turn, facts.objective
@@ -144,6 +146,9 @@ class Client:
             model = model.astype(dtype)
         if not math.isfinite(model.dot(model)) and self.id not in self._facts.liars:
             raise Diverged
+        self._declare(model, measures)
+
+    def _declare(self, model: Array, measures: Mapping[str, Any]) -> None:
         turn = self._turn
         turn.count_action()
         if not turn.out_of_rounds:

@@ -1,6 +1,6 @@
 """Sharing values out over lossy links, so that nothing of them is lost."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,13 +44,19 @@ class RunningSums:
     `sums["y"]`. All is kept in `client.storage`, so after a crash it goes on from there, and not from `start`.
     """
 
+    _new_links: Callable[[], Any] = LinkSums
+
+    def __new__(cls, client: Any = None, /, *others: Any, **start: Any) -> "RunningSums":
+        return super().__new__(getattr(client, "_counterparts", {}).get(cls, cls))
+
     def __init__(self, client: Client, /, **start: Any) -> None:
         checks.instance("RunningSums' first argument", client, Client, "the client")
         if not start:
             raise AlgorithmError("RunningSums needs a starting value for each name, as in RunningSums(client, w=1.0)")
         self._client, self._wire_names = client, {name: RUNNING_SUM + name for name in start}
-        own = {name: _as_floats(name, value) for name, value in start.items()}
-        self._own, self._links = client.storage.setdefault(RUNNING_SUM + ", ".join(sorted(start)), (own, LinkSums()))
+        own = {name: self._as_floats(name, value) for name, value in start.items()}
+        key = RUNNING_SUM + ", ".join(sorted(start))
+        self._own, self._links = client.storage.setdefault(key, (own, self._new_links()))
 
     def __getitem__(self, name: str) -> Any:
         return self._own[self._known(name)]
@@ -59,7 +65,7 @@ class RunningSums:
         if value is not self[name]:  # As it is after `+=` on an array.
             if np.shape(value) != np.shape(self[name]):
                 raise AlgorithmError(f"{name!r} began with shape {np.shape(self[name])}, not {np.shape(value)}")
-            self._own[name] = _as_floats(name, value)
+            self._own[name] = self._as_floats(name, value)
 
     def send(self, /, **others: Any) -> None:
         """Give each out-neighbour its share, and keep the rest. The `others` go in the same message, as they are."""
@@ -90,15 +96,14 @@ class RunningSums:
             raise AlgorithmError(f"these running sums have no {name!r}, only {list(self._own)}")
         return name
 
-
-def _as_floats(name: str, value: Any) -> Any:
-    """A copy, since the client's own part may be changed in place."""
-    array = np.array(value)
-    if array.dtype.kind not in "fiub":
-        raise AlgorithmError(f"running sums hold arrays and numbers, but {name!r} is a {type(value).__name__}")
-    if array.ndim == 0:
-        return float(array)
-    return array if array.dtype.kind == "f" else array.astype(float)
+    def _as_floats(self, name: str, value: Any) -> Any:
+        """A copy, since the client's own part may be changed in place."""
+        array = np.array(value)
+        if array.dtype.kind not in "fiub":
+            raise AlgorithmError(f"running sums hold arrays and numbers, but {name!r} is a {type(value).__name__}")
+        if array.ndim == 0:
+            return float(array)
+        return array if array.dtype.kind == "f" else array.astype(float)
 
 
 def _messages(arrived: Inbox | Message | None) -> Iterable[Message]:

@@ -12,11 +12,9 @@ from desim.engine.liveness import Liveness
 from desim.engine.rounds import Rounds
 from desim.engine.watchdog import Watchdog
 from desim.measure.evaluator import Evaluator
-from desim.measure.results import Moment
+from desim.measure.results import COINCIDING_ROUNDS, Moment
 from desim.measure.scores import MeasureError
 from desim.setup import Setup
-
-_COINCIDING_ROUNDS = 8  # Deadlines can end a few rounds at one instant, in a run whose rounds do take time.
 
 
 class Reports:
@@ -47,7 +45,7 @@ class Reports:
         self.models[node], round, now = model, self._rounds.of[node], self._clock.now
         if round > self._evaluator.round:
             earlier = self._new_rounds if now == self._new_round_s else 0
-            if earlier >= (_COINCIDING_ROUNDS if now else 1):  # Rounds that take no time get a point each.
+            if earlier >= (COINCIDING_ROUNDS if now else 1):  # Rounds that take no time get a point each.
                 self._point()
             self._new_round_s, self._new_rounds = now, earlier + 1
         if self._measuring(self._evaluator.report, node, round, now, model, measures, statistics):

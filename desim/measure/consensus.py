@@ -21,6 +21,10 @@ class _OpenRound:
     reports: list[Report] = field(default_factory=list)
 
 
+def most_open_rounds(sampled: int, model_bytes: int) -> int:
+    return int(np.clip(_OPEN_ROUND_BYTES // ((sampled + 2) * (model_bytes + 400)), 2, 512))
+
+
 class OpenRounds:
     """`on_closed` gets the reports of each round, with their consensus error."""
 
@@ -30,7 +34,7 @@ class OpenRounds:
         self._away: set[int] = set()
         self._open: dict[int, _OpenRound] = {}
         self._closed_round = 0
-        self.most = int(np.clip(_OPEN_ROUND_BYTES // ((sampled + 2) * (model_bytes + 400)), 2, 512))
+        self.most = most_open_rounds(sampled, model_bytes)
 
     def enter(self, round: int, model: Array, report: Report | None) -> None:
         if round not in self._open:

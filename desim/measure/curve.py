@@ -72,11 +72,20 @@ class Curve:
     def take(self, names: Sequence[str]) -> dict[str, Array]:
         """The columns of the points marked since the last call. `names` may grow from call to call, at its end."""
         count, changes = len(self), self._changes
-        if (new := len(names) - self._counted.shape[1]) > 0:
-            self._counted = np.hstack([self._counted, np.full((len(self._counted), new), np.nan)])
         points, slots = (np.array([change[part] for change in changes], dtype=int) for part in (0, 1))
         values = np.array([[scores.get(name, np.nan) for _, _, scores in changes] for name in names]).T
-        values = values.reshape(len(changes), len(names))
+        columns = self.take_stacked(names, count, points, slots, values.reshape(len(changes), len(names)))
+        columns["clients_up"], self._clients_up = np.array(self._clients_up, dtype=np.int64), []
+        self._changes = [(0, slot, scores) for _, slot, scores in changes[np.searchsorted(points, count) :]]
+        return columns
+
+    def take_stacked(
+        self, names: Sequence[str], count: int, points: Array, slots: Array, values: Array
+    ) -> dict[str, Array]:
+        """The scores at the next `count` points, from changes in order: each has the first point that it counts in,
+        a slot (the server's is 0, and the measured clients' follow), and a row of `values`."""
+        if (new := len(names) - self._counted.shape[1]) > 0:
+            self._counted = np.hstack([self._counted, np.full((len(self._counted), new), np.nan)])
         servers, clients = np.empty((2, count, len(names)))
         for first in range(0, count, _POINTS_AT_ONCE):
             last = min(first + _POINTS_AT_ONCE, count)
@@ -84,10 +93,7 @@ class Curve:
             results = self._advance(last - first, points[part] - first, slots[part], values[part], names)
             servers[first:last], clients[first:last] = results
         columns = dict(zip(names, np.where(np.isnan(servers), clients, servers).T, strict=True))
-        columns |= {own: clients[:, names.index(name)] for own, name in CLIENTS_OWN.items() if name in names}
-        columns["clients_up"], self._clients_up = np.array(self._clients_up, dtype=np.int64), []
-        self._changes = [(0, slot, scores) for _, slot, scores in changes[np.searchsorted(points, count) :]]
-        return columns
+        return columns | {own: clients[:, names.index(name)] for own, name in CLIENTS_OWN.items() if name in names}
 
     @np.errstate(all="ignore")
     def _advance(

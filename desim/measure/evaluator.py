@@ -7,7 +7,7 @@ has been told, it calls `mark` for a point of the curve.
 import math
 import sys
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -60,9 +60,7 @@ class Evaluator:
         if self._sampled:
             score(objective, plan.metrics, [self._start], 1, self._honest)
         initial_loss = self._start.values.get("loss", 0.0)
-        # With a bounded set, a huge loss comes from added noise. That is a result, and only overflow ends the run.
-        bounded = math.isfinite(objective.constraint.diameter)
-        self._loss_limit = sys.float_info.max if bounded else DIVERGED_LOSS_RATIO * max(1.0, abs(initial_loss))
+        self._loss_limit = loss_limit(objective, initial_loss)
         self._regret = plan.comparators and Regret(objective, plan.comparators, initial_loss)
         self._open = OpenRounds(len(sites), len(plan.clients), objective.initial_model.nbytes, self._write)
         for liar in plan.liars - {self._server}:
@@ -103,7 +101,7 @@ class Evaluator:
         if node in self._plan.liars:
             return False
         if told:
-            self._learn(told)
+            learn(told, self.measures, self._plan)
         if node not in self._sampled:
             self._current[node] = round, model, None
             return False
@@ -203,15 +201,6 @@ class Evaluator:
     def _is_measured(self, round: int) -> bool:
         return round % self._plan.every == 0 or round == self._rounds
 
-    def _learn(self, told: Mapping[str, float]) -> None:
-        for name in told:
-            if name in self._plan.metrics:
-                raise AlgorithmError(f"{name!r} is one of Evaluation's metrics already: report it under another name")
-            if name not in self.measures:
-                if len(self.measures) >= _MOST_MEASURES:
-                    raise AlgorithmError(f"a run has at most {_MOST_MEASURES} measures: use one name in every round")
-                self.measures.append(name)
-
     def _enter(self, report: Report) -> None:
         self._unscored.append(report)
         told = self._told.get(report.client)
@@ -245,3 +234,20 @@ class Evaluator:
                 values = values | {"epsilon": epsilon}
             rows = self._server_rows if report.client == self._server else self._client_rows
             rows.add(report.client, report.round, report.time_s, values)
+
+
+def loss_limit(objective: Objective, initial_loss: float) -> float:
+    """With a bounded set, a huge loss comes from added noise. That is a result, and only overflow ends the run."""
+    bounded = math.isfinite(objective.constraint.diameter)
+    return sys.float_info.max if bounded else DIVERGED_LOSS_RATIO * max(1.0, abs(initial_loss))
+
+
+def learn(told: Iterable[str], measures: list[str], plan: EvaluationPlan) -> None:
+    """Add the names that a report brings to the run's `measures`."""
+    for name in told:
+        if name in plan.metrics:
+            raise AlgorithmError(f"{name!r} is one of Evaluation's metrics already: report it under another name")
+        if name not in measures:
+            if len(measures) >= _MOST_MEASURES:
+                raise AlgorithmError(f"a run has at most {_MOST_MEASURES} measures: use one name in every round")
+            measures.append(name)

@@ -11,6 +11,7 @@ from desim.arrays import Array
 from desim.measure.curve import Curve, Scores, meets
 from desim.trace import schema
 
+COINCIDING_ROUNDS = 8  # Deadlines can end a few rounds at one instant, in a run whose rounds do take time.
 _PART_ROWS = 2**15
 _POINTS_HELD = 2**10
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from desim import blame, checks
 from desim.arrays import Array
-from desim.constraints.base import Unconstrained
+from desim.constraints.rows import violations
 from desim.errors import DesimError
 from desim.measure.evaluation import Metric
 from desim.measure.report import Report
@@ -33,10 +33,7 @@ def _testing(objective: Objective, models: Array, round: int) -> dict[str, Array
 
 
 def _feasibility(objective: Objective, models: Array, round: int) -> dict[str, Array]:
-    if isinstance(objective.constraint, Unconstrained):
-        return {"violation": np.zeros(len(models))}
-    weights = models[:, : len(objective.initial_model)]
-    return {"violation": np.array([objective.constraint.violation(model) for model in weights])}
+    return {"violation": violations(objective.constraint, models[:, : len(objective.initial_model)])}
 
 
 def _users(name: str, metric: Metric, models: Array) -> Array:
@@ -49,6 +46,13 @@ def _users(name: str, metric: Metric, models: Array) -> Array:
 SCORES: list[Score] = [_training, _testing, _feasibility]
 
 
+def score_columns(objective: Objective, metrics: Mapping[str, Metric], models: Array, round: int) -> dict[str, Array]:
+    scores = (measure(objective, models, round) for measure in SCORES)
+    columns = {name: column for each in scores for name, column in each.items() if column is not None}
+    weights = models[:, : len(objective.initial_model)]
+    return columns | {name: _users(name, metric, weights) for name, metric in metrics.items()}
+
+
 def score(
     objective: Objective, metrics: Mapping[str, Metric], reports: list[Report], round: int, honest: Sequence[int]
 ) -> None:
@@ -58,15 +62,9 @@ def score(
         first: dict[bytes, int] = {}
         positions = [first.setdefault(model.tobytes(), len(first)) for model in models]
         models = list(dict(zip(positions, models, strict=True)).values())
-    stacked = np.array(models)
-    columns = {name: column for measure in SCORES for name, column in measure(objective, stacked, round).items()}
-    columns |= {
-        name: _users(name, metric, stacked[:, : len(objective.initial_model)]) for name, metric in metrics.items()
-    }
-    for name, column in columns.items():
-        if column is not None:
-            for report, value in zip(reports, column[positions].tolist(), strict=True):
-                report.values[name] = value
+    for name, column in score_columns(objective, metrics, np.array(models), round).items():
+        for report, value in zip(reports, column[positions].tolist(), strict=True):
+            report.values[name] = value
     if objective.holds_out:
         for report in reports:
             report.values |= held_out(objective, report, honest)

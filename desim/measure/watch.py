@@ -1,5 +1,7 @@
 """What a run's health is judged by, gathered from its events in memory that does not grow with them."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from desim.arrays import Array
@@ -16,17 +18,19 @@ class Watch:
         # First row: as a receiver. Second: as a sender.
         self.contact_round = np.zeros((2, nodes), dtype=np.int64)  # Of the latest message that arrived.
         self.missed = np.zeros((2, nodes), dtype=np.int64)  # The messages of later rounds, which did not.
-        self._ids, self._sent_s, self._is_ack = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool)  # In flight.
+        self._flying: tuple[Array, ...] = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool)  # Id, sent_s, is_ack.
         self._longest_s, self._bin_s = np.zeros(_BINS), 1e-9  # The longest delay, by time of arrival.
 
-    def add(self, rows: Array) -> None:
-        """The next events, as a record array with the codes of trace/events.py."""
+    def add(self, rows: Mapping[str, Array]) -> None:
+        """The next events, by column, with the codes of trace/events.py."""
         kind = rows["kind"]
-        sends, ends = rows[kind == KIND["send"]], rows[(kind == KIND["deliver"]) | (kind == KIND["drop"])]
-        ids, sent_s = np.append(self._ids, sends["message"]), np.append(self._sent_s, sends["time_s"])
-        is_ack = np.append(self._is_ack, sends["reason"] == REASON["ack"])
+        sends = _chosen(rows, kind == KIND["send"], "message time_s reason")
+        is_end = (kind == KIND["deliver"]) | (kind == KIND["drop"])
+        ends = _chosen(rows, is_end, "message time_s reason kind round src dst origin target")
+        departed = sends["message"], sends["time_s"], sends["reason"] == REASON["ack"]
+        ids, sent_s, is_ack = map(np.append, self._flying, departed)
         ended = np.searchsorted(ids, ends["message"])
-        self._ids, self._sent_s, self._is_ack = (np.delete(column, ended) for column in (ids, sent_s, is_ack))
+        self._flying = tuple(np.delete(column, ended) for column in (ids, sent_s, is_ack))
 
         arrived, cut_off = ends["kind"] == KIND["deliver"], ends["reason"] == REASON["run_ended"]
         self._note_delays(ends["time_s"][arrived], (ends["time_s"] - sent_s[ended])[arrived])
@@ -38,7 +42,7 @@ class Watch:
         self.timely += np.bincount(target[whole & arrived & ~late], minlength=count)
         self.late += np.bincount(target[late], minlength=count)
 
-        unrouted, lost = rows[kind == KIND["unroutable"]], ~arrived & ~cut_off
+        unrouted, lost = _chosen(rows, kind == KIND["unroutable"], "round origin target"), ~arrived & ~cut_off
         self.addressed += np.bincount(unrouted["target"], minlength=count)
         for side, (node, stranded) in enumerate([(target, unrouted["target"]), (origin, unrouted["origin"])]):
             before = self.contact_round[side].copy()
@@ -57,3 +61,8 @@ class Watch:
             self._longest_s = np.append(self._longest_s.reshape(-1, 2).max(axis=1), np.zeros(_BINS // 2))
             self._bin_s *= 2
         np.maximum.at(self._longest_s, (times_s / self._bin_s).astype(int), delays_s)
+
+
+def _chosen(rows: Mapping[str, Array], flags: Array, names: str) -> dict[str, Array]:
+    positions = np.flatnonzero(flags)
+    return {name: rows[name].take(positions) for name in names.split()}

@@ -48,7 +48,7 @@ class RoundGraph:
             self.weight = 1 / (1 + in_degrees[self.dst])
         heard, told = np.bincount(self.dst, self.weight, clients), np.bincount(self.src, self.weight, clients)
         self.doubly_stochastic = bool(np.abs(heard - told).max() < 1e-12)
-        self._shares = self.weight if self.doubly_stochastic else 1 / (1 + self.out_degrees[self.src])
+        self.shares = self.weight if self.doubly_stochastic else 1 / (1 + self.out_degrees[self.src])
         self._senders = self.src[self._inward]
         self._weights = np.insert(self.weight[self._inward], np.cumsum(in_degrees), 1 - heard)
         # Indexed faster than NumPy's arrays. Memoryviews would be too, but cloudpickle turns them into bytes.
@@ -62,7 +62,7 @@ class RoundGraph:
         outward = slice(self._out_starts[client], self._out_starts[client + 1])
         weights = self._weights[first + client : end + client + 1]
         return Neighbourhood(
-            self._senders[first:end].tolist(), weights, self.dst[outward].tolist(), self._shares[outward]
+            self._senders[first:end].tolist(), weights, self.dst[outward].tolist(), self.shares[outward]
         )
 
     def has_link(self, src: int, dst: int) -> bool:

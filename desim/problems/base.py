@@ -67,6 +67,10 @@ class Objective(ABC):
     def gradients(self, models: Array, batches: Sequence[Batch]) -> Array:
         """Row k is the mean gradient over batches[k] at models[k], ridge included. An empty batch has mean zero."""
 
+    def one_record_gradients(self, models: Array, round: int) -> Array | None:
+        """Where each client has one record, there may be a quicker way to every client's gradient, one a row."""
+        return None
+
     @abstractmethod
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
         """Row k is the sum over batches[k] of each record's gradient, clipped in the ℓ1 or ℓ2 `norm`. No ridge.

@@ -92,6 +92,9 @@ class _DriftingObjective(Objective):
         gradients[[not len(batch.rows) for batch in batches]] = 0
         return gradients
 
+    def one_record_gradients(self, models: Array, round: int) -> Array:
+        return models - self._centres - self._offset(round)
+
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
         return clipped_rows(self.gradients(models, batches), clip, norm)
 

@@ -48,6 +48,9 @@ class _QuadraticObjective(Objective):
         present = np.array([len(batch.rows) for batch in batches])
         return (models - self._centres[[batch.client for batch in batches]]) * present[:, None]
 
+    def one_record_gradients(self, models: Array, round: int) -> Array:
+        return models - self._centres
+
     def clipped_sums(self, models: Array, batches: Sequence[Batch], clip: float, norm: int) -> Array:
         return clipped_rows(self.gradients(models, batches), clip, norm)
 

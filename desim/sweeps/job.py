@@ -24,6 +24,7 @@ class Job(NamedTuple):
     only: list[str] | None
     expected: Inputs | None = None  # What the scenario reads where the sweep was started.
     packed: Packed | None = None  # The scenario as built there, for a worker that lacks them.
+    engine: str | None = None
 
 
 class Outcome(NamedTuple):
@@ -47,7 +48,7 @@ def execute(job: Job, folder: Path) -> Outcome:
         watch_files()
         origin = built.stand_in(job.scenario)
         try:
-            run(origin, folder, job.seed, knobs=job.knobs, only=job.only, overview=False)
+            run(origin, folder, job.seed, knobs=job.knobs, only=job.only, overview=False, engine=job.engine)
         finally:
             files = files_read(outside=folder)
         inputs = built.inputs._replace(files=files | built.inputs.files)

@@ -12,7 +12,7 @@ from typing import Any
 
 from desim import checks
 from desim.errors import warn
-from desim.runner import check_request
+from desim.runner import check_engine, check_request
 from desim.scenario import Scenario
 from desim.scenario_file import ScenarioFile, as_function
 from desim.sweeps.cluster import connect, run_on_cluster
@@ -44,22 +44,24 @@ def sweep(
     scheduler: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
+    engine: str | None = None,
 ) -> Comparison:
     """Run a scenario function, file or bundled name for every combination of `grid`'s values, and every seed.
 
     `seeds` is a count or a list, and `knobs` are the same in every run. `jobs` runs go at a time: by default one for
     each local core, or for each thread of the Dask cluster at `scheduler`. If `out` holds this sweep, it is resumed.
     Without `out`, the folder is a temporary one that lives as long as the results. A run that fails is recorded in
-    them, with a warning.
+    them, with a warning. `engine` overrides the scenario's.
     """
     check_request(out, knobs, only, overwrite=overwrite, progress=progress)
+    check_engine(engine)
     origin = as_function(scenario, "sweep sets each run's knobs, so it takes a scenario function or a file's path")
     plan = Grid(origin, {} if grid is None else grid, knobs or {}, seeds)
     labels = _labels(only)
     at_once = None if jobs is None else checks.count("jobs", jobs)
     checks.instance("scheduler", scheduler, str | None, 'an address, such as "tcp://head:8786"')
     parcel, points = pack(origin), plan.points()
-    every_job = {point.name: Job(point.name, parcel, plan.fixed | point.knobs, point.seed, labels) for point in points}
+    every_job = {name: Job(name, parcel, plan.fixed | own, seed, labels, engine=engine) for name, own, seed in points}
     manifest = {
         "format_version": FORMAT_VERSION,
         "status": "running",

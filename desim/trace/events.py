@@ -3,7 +3,7 @@
 import math
 import struct
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -40,7 +40,9 @@ def _compute_details(reason: int, duration_s: float) -> bytes:
 class EventLog:
     """Hot paths extend `rows` by `pack(...)` themselves and call `flush` when it is long; the rest call `add`."""
 
-    def __init__(self, label: str, sink: Callable[[pa.Table], None] | None, watch: Callable[[Array], None]) -> None:
+    def __init__(
+        self, label: str, sink: Callable[[pa.Table], None] | None, watch: Callable[[Mapping[str, Array]], None]
+    ) -> None:
         self.rows, self.spent = bytearray(), bytearray()
         self.totals: Counter[str] = Counter(messages=0, dropped=0, lost=0, late=0, reused=0, bytes=0)
         self._label, self._sink, self._watch = label, sink, watch
@@ -91,9 +93,25 @@ class EventLog:
         unsent_bytes, self._unsent_bytes = self._unsent_bytes, {}
         self.rows.clear()
         self.spent.clear()
-        if not len(rows) or self._sink is None:
+        columns = {name: np.ascontiguousarray(rows[name]) for name in _HEAD | _DETAILS}
+        for name in list(_SPENT)[1:]:
+            columns[name] = np.zeros(len(rows), spent[name].dtype)
+            columns[name][spent["offset"] // _ROW.itemsize] = spent[name]
+        columns["unsent_bytes"] = np.zeros(len(rows), np.int64)
+        columns["unsent_bytes"][list(unsent_bytes)] = list(unsent_bytes.values())
+        columns["release"] = np.full(len(rows), NULL)
+        columns["release"][list(releases)] = np.arange(len(releases))
+        self.write(columns, list(releases.values()))
+
+    def write(self, given: Mapping[str, Array], releases: Sequence[tuple[Any, ...]]) -> None:
+        """A part, by column. A row's `release` is a position in `releases`. The columns of relays, and those that
+        are 0 on perfect links, may be left out."""
+        count = len(kinds := given["kind"])
+        if not count or self._sink is None:
             return
-        kinds = np.ascontiguousarray(rows["kind"])
+        rows = dict.fromkeys(("origin", "target", "relay"), np.full(count, NULL))
+        rows |= dict.fromkeys(("retransmitted_bytes", "unsent_bytes"), np.zeros(count, np.int64))
+        rows |= dict.fromkeys(("queued_s", "transmit_s"), np.zeros(count)) | dict(given)
         sends = kinds == KIND["send"]
         self.totals.update(
             messages=int(sends.sum()),
@@ -104,44 +122,32 @@ class EventLog:
             bytes=int(rows["bytes"][sends].sum()),
         )
         self._watch(rows)
-        table = self._table(rows, kinds, releases, spent, unsent_bytes)
-        self._written += len(rows)
+        table = self._table(rows, releases)
+        self._written += count
         self._sink(table)
 
-    def _table(
-        self,
-        rows: Array,
-        kinds: Array,
-        releases: dict[int, tuple[Any, ...]],
-        spent: Array,
-        unsent_bytes: dict[int, int],
-    ) -> pa.Table:
-        count, slowdowns = len(rows), kinds == KIND["slowdown"]
+    def _table(self, rows: Mapping[str, Array], releases: Sequence[tuple[Any, ...]]) -> pa.Table:
+        kinds, position = rows["kind"], rows["release"]
+        count, slowdowns = len(kinds), kinds == KIND["slowdown"]
         sides = (kinds == KIND["partition"]) | (kinds == KIND["heal"])
         columns = {
             "algorithm": words(np.zeros(count, dtype=np.int8), (self._label,)),
             "seq": pa.array(np.arange(self._written, self._written + count)),
-            "time_s": pa.array(np.ascontiguousarray(rows["time_s"])),
+            "time_s": pa.array(rows["time_s"]),
             "kind": words(kinds, KINDS),
-            "reason": words(np.ascontiguousarray(rows["reason"]), REASONS),
-            "duration_s": nullable(rows["value"].copy(), ~(np.isnan(rows["value"]) | slowdowns | sides)),
-            "slowdown": nullable(rows["value"].copy(), slowdowns),
+            "reason": words(rows["reason"], REASONS),
+            "duration_s": nullable(rows["value"], ~(np.isnan(rows["value"]) | slowdowns | sides)),
+            "slowdown": nullable(rows["value"], slowdowns),
             "side": nullable(np.where(sides, np.nan_to_num(rows["value"]), 0).astype(np.int64), sides),
         }
         for name in ("round", "client", "src", "dst", "message", "bytes", "age", "origin", "target", "relay"):
-            values = rows[name].astype(np.int64)
+            values = rows[name].astype(np.int64, copy=False)
             columns[name] = nullable(values, values != NULL)
         for name in list(_SPENT)[1:]:
-            values = np.zeros(count, spent[name].dtype)
-            values[spent["offset"] // _ROW.itemsize] = spent[name]
-            columns[name] = nullable(values, kinds == KIND["deliver"])
-        values = np.zeros(count, np.int64)
-        values[list(unsent_bytes)] = list(unsent_bytes.values())
-        columns["unsent_bytes"] = nullable(values, kinds == KIND["drop"])
-        position = np.full(count, NULL)
-        position[list(releases)] = np.arange(len(releases))
+            columns[name] = nullable(rows[name], kinds == KIND["deliver"])
+        columns["unsent_bytes"] = nullable(rows["unsent_bytes"], kinds == KIND["drop"])
         for field, name in enumerate(_RELEASE_COLUMNS):
-            values = pa.array([release[field] for release in releases.values()], EVENTS.field(name).type)
+            values = pa.array([release[field] for release in releases], EVENTS.field(name).type)
             columns[name] = (
                 values.take(nullable(position, position != NULL)) if releases else pa.nulls(count, values.type)
             )

@@ -85,6 +85,15 @@ class RunWriter:
         self._settle()
         return dict(+self._parts)
 
+    def rewind(self, counts: Mapping[str, int]) -> None:
+        """Delete the parts beyond these counts, from the last, so that a kill leaves no gap."""
+        self._settle()
+        for name, count in self._parts.items():
+            for number in reversed(range(counts.get(name, 0), count)):
+                self._listed.pop(part := parts.part_name(name, number), None)
+                (self.folder / part).unlink()
+                self._parts[name] = number
+
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         self._settle()
         # While the run goes on, the summary is replaced, and a kill may come between that and the next manifest.

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection
+from operator import itemgetter
 
 import pyarrow as pa
 
@@ -19,7 +20,6 @@ Way = tuple[Hop, ...]
 _NAN = math.nan
 _NO_TIMES = (_NAN,) * 4
 _NO_HOP = (NULL, NULL, NULL, *_NO_TIMES)
-_HELD_A_NODE, _LEAST_HELD = 16, 2**14  # So many rows wait to learn what became of a missed message.
 
 
 class Wait:
@@ -52,7 +52,8 @@ class Waits:
         self._losses: dict[int, dict[tuple[int, int], Hop]] = {}  # By each node that waits, then sender and stamp.
         self._misses: dict[tuple[int, int, int], _Miss] = {}  # By node, sender and stamp.
         self._held: deque[bytes | _Miss] = deque()
-        self._most_held = max(_LEAST_HELD, _HELD_A_NODE * len(self._open))
+        self._most_held = waits.most_held(len(self._open))
+        self._finished, self._gathers = liveness.finished, False
         self._rows, self._count = bytearray(), 0
         liveness.went_down.subscribe(self.close)
         liveness.retired.subscribe(self.close)
@@ -61,7 +62,7 @@ class Waits:
         """`awaited` loses each sender after its message has `arrived`."""
         if self._open[node] is not None:
             self.close(node)
-        self._open[node] = Wait(self._round_of[node], self._clock.now, stamp, awaited)
+        self._open[node], self._gathers = Wait(self._round_of[node], self._clock.now, stamp, awaited), True
 
     def end_gather(self, node: int, timed_out: bool) -> None:
         if (wait := self._open[node]) is not None:
@@ -101,7 +102,7 @@ class Waits:
             if wait.arrived_s < self._clock.now:
                 wait.arrived_s, wait.arrivals = self._clock.now, {}
             wait.arrivals[src, stamp] = way
-        elif stamp == wait.stamp and src in wait.awaited:
+        elif stamp == wait.stamp and src in wait.awaited and wait.start_s < self._clock.now:
             if wait.arrived_s < self._clock.now:
                 wait.arrived_s, wait.enders = self._clock.now, []
             wait.enders.append((src, way))
@@ -111,6 +112,8 @@ class Waits:
         hop = (LOST, src, dst, set_out_s, _NAN, _NAN, _NAN)
         if miss := self._misses.get((node, message.src, message.stamp)):
             miss.way = (hop,)
+        elif self._gathers and not self._finished[node]:  # The gather that misses it may be rounds away.
+            self._losses.setdefault(node, {})[message.src, message.stamp] = hop
         elif (wait := self._open[node]) is not None or node in self._losses or message.round == 1:
             losses = self._losses.setdefault(node, {})
             if wait is not None or len(losses) < len(self._open):  # A node that waits no more never clears them.
@@ -128,8 +131,8 @@ class Waits:
         if wait.missed:
             self._hold_misses(node, wait, head)
         elif wait.enders:
-            # Of those that arrived together, one at random. By number, the same link would always get the blame.
-            sender, way = wait.enders[(count * 2654435761 >> 16) % len(wait.enders)]
+            enders = wait.enders if len(wait.enders) == 1 else sorted(wait.enders, key=itemgetter(0))
+            sender, way = enders[waits.lot(node, wait.round) % len(enders)]
             for hop in way:
                 self._held.append(pack(*head, sender, *hop))
         else:

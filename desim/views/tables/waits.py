@@ -18,6 +18,7 @@ from desim.views.tables.missing import NotMeasuredError
 from desim.views.tables.scanning import node_names, rows
 
 PART_NAMES = dict(zip(PARTS, ("the sender's lateness", "queueing", "transmission", "latency", "loss"), strict=True))
+_USUAL_ROWS = 2**15  # Fewer than any first part has, so that the result does not depend on where parts end.
 _SLICE_ROWS = 4096  # As Python's objects, rows take ten times their room.
 
 
@@ -64,7 +65,7 @@ def by_link(run: RunFolder, most_waits: int | None = None) -> pd.DataFrame:
     found = []
     for label, own in groupby(batches, lambda batch: batch["algorithm"][0].as_py()):  # A part has one algorithm.
         first = next(own)
-        causes = Causes(*_usual_s(first))
+        causes = Causes(*_usual_s(first.slice(0, _USUAL_ROWS)))
         causes.follow(_rows(chain([first], own)))  # noqa: B031
         found += [(label, *link, *totals) for link, totals in causes.totals.items()]
     kinds = {"src": int, "dst": int} | {name: float if name.endswith("_s") else int for name in TOTALS}

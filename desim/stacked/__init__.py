@@ -1,0 +1,1 @@
+"""Plays an algorithm's requests round by round, for all clients at once. Each client keeps its own clock."""

@@ -1,0 +1,124 @@
+"""All clients as one, for the one generator that plays them all."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from desim import checks
+from desim.arrays import Array
+from desim.client.client import Client
+from desim.client.host import Facts
+from desim.client.running_sums import RunningSums
+from desim.client.shares import PlainShares
+from desim.client.turn import Turn
+from desim.constraints import rows
+from desim.constraints.base import Constraint
+from desim.errors import Diverged
+from desim.seeds import stream
+from desim.stacked.columns import Columns
+from desim.stacked.host import StackedHost
+from desim.stacked.limits import Unsupported
+from desim.stacked.links import Links
+from desim.stacked.sharing import StackedShares, StackedSums
+from desim.stacked.values import Stacked, by_rows, joined, stacked
+from desim.trace.names import check_measure_name
+
+
+class StackedClient(Client):
+    """What differs between clients is a `Stacked` value. What it cannot do, its host refuses."""
+
+    _host: Any
+    _counterparts: Mapping[type, type] = {RunningSums: StackedSums, PlainShares: StackedShares}
+
+    def __init__(self, facts: Facts, host: StackedHost, turn: Turn) -> None:
+        super().__init__(facts, host, turn)  # type: ignore[arg-type]
+        self.id = Stacked(np.arange(self.clients), plain=True)  # type: ignore[assignment]
+        self.records = Stacked(facts.objective.records, plain=True)  # type: ignore[assignment]
+        self.constraint = _Sets(facts.objective.constraint)  # type: ignore[assignment]
+
+    @cached_property
+    def rng(self) -> Any:
+        return _Generators([stream(self._facts.seed, "algorithm", client) for client in range(self.clients)])
+
+    @property
+    def links(self) -> Links:
+        return self._host.links
+
+    def report(self, x: Any, **measures: Any) -> None:
+        told = {}
+        for name, value in measures.items():
+            check_measure_name(name)
+            value = stacked(value, self.clients)
+            checks.measured(name, value.of(0))
+            told[name] = value.rows.astype(float).ravel()
+        models = self._checked_model(x).rows.astype(self._start.dtype)
+        if not np.isfinite(np.vdot(models, models)) and not np.isfinite(np.einsum("ij,ij->i", models, models)).all():
+            raise Diverged
+        self._declare(models, told)
+
+    def broadcast(self, **values: Any) -> None:
+        self._turn.broadcasts += 1
+        self.send_by_link(values, {})
+
+    def send_by_link(self, values: Mapping[str, Any], by_link: Columns) -> None:
+        """To every out-neighbour, the same `values` and its own link's row of the others."""
+        for name, value in values.items():
+            if not isinstance(value, Stacked | np.ndarray | np.number | int | float):
+                raise Unsupported(f"its messages hold {name!r}, which is neither an array nor a number")
+        copies = {name: stacked(value, self.clients).copy() for name, value in values.items()}
+        one = {name: value.of(0) for name, value in copies.items()}
+        one |= {name: np.zeros(each.shape[1:], each.dtype) if each.ndim > 1 else 0.0 for name, each in by_link.items()}
+        message = self._turn.seal(one)  # One client's, for its stamp and size.
+        self._host.send_to_all(message.stamp, message.bytes, copies, by_link)
+
+    def _checked_model(self, x: Any) -> Any:
+        x = stacked(x, self.clients)
+        super()._checked_model(x.rows[0])
+        return x
+
+    def _operand(self, x: Array) -> Array:
+        return self._checked_model(x)
+
+
+class _Sets:
+    """The feasible set, for stacked values."""
+
+    def __init__(self, constraint: Constraint) -> None:
+        self._constraint = constraint
+
+    def project(self, x: Any) -> Any:
+        return Stacked(rows.project(self._constraint, x.rows)) if type(x) is Stacked else self._constraint.project(x)
+
+    def oracle(self, direction: Any) -> Any:
+        if type(direction) is not Stacked:
+            return self._constraint.oracle(direction)
+        return Stacked(rows.oracle(self._constraint, direction.rows))
+
+    def violation(self, x: Any) -> Any:
+        return by_rows(self._constraint.violation, x) if type(x) is Stacked else self._constraint.violation(x)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._constraint, name)
+
+
+class _Generators:
+    """Each client's own random stream."""
+
+    def __init__(self, generators: list[np.random.Generator]) -> None:
+        self._generators, self._numbers = generators, Stacked(np.arange(len(generators)), plain=True)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name in ("shuffle", "spawn", "bit_generator"):
+            raise Unsupported(f"it uses client.rng.{name}")
+        method = getattr(np.random.Generator, name)
+
+        def draw(*arguments: Any, **options: Any) -> Any:
+            if all(type(each) in (int, float) for each in (*arguments, *options.values())):
+                return joined([method(rng, *arguments, **options) for rng in self._generators])
+            return by_rows(
+                lambda i, *a, **o: method(self._generators[i], *a, **o), self._numbers, *arguments, **options
+            )
+
+        return draw

@@ -1,0 +1,112 @@
+"""Every client's gradient or training as one batch, however far apart their clocks are."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from desim.arrays import Array
+from desim.client.requests import Gradient, Loss, Train
+from desim.client.turn import Turn
+from desim.compute.batching import Batcher
+from desim.compute.jobs import Job, Jobs
+from desim.compute.sampling import Sampler
+from desim.engine.masks import MaskDealer
+from desim.privacy.ledger import Ledger
+from desim.privacy.release import Release
+from desim.setup import Setup
+from desim.stacked.clocks import COMPUTED, Clocks
+from desim.stacked.events import Events
+from desim.stacked.limits import Unsupported
+from desim.stacked.settings import fixed
+from desim.stacked.streams import Streams
+from desim.stacked.values import Stacked
+from desim.trace.events import REASON
+
+
+class Computer:
+    def __init__(self, setup: Setup, turn: Turn, clocks: Clocks, events: Events, ledger: Ledger, jobs: Jobs) -> None:
+        self._turn, self._dealer = turn, MaskDealer(setup, ledger, setup.seed)
+        self._setup, self._clocks, self._events, self._ledger, self._jobs = setup, clocks, events, ledger, jobs
+        self._objective, self._batcher = setup.objective, Batcher(setup.objective)
+        self._clients = np.arange(setup.network.clients)
+        self._fixed_s = np.array([fixed(each) for each in setup.compute_s])
+        self._drawing, self._streams = np.flatnonzero(np.isnan(self._fixed_s)), Streams(setup.seed, "compute")
+        drawing = self._drawing.tolist()
+        self._streams.open([(client,) for client in drawing], [setup.compute_s[client] for client in drawing])
+
+    @cached_property
+    def _samplers(self) -> list[Sampler]:
+        records = self._objective.records.tolist()
+        return [Sampler(client, count, self._setup.seed, None) for client, count in enumerate(records)]
+
+    def gradient(self, request: Gradient, round: int) -> Stacked:
+        models = _rows(request.x).astype(self._objective.initial_model.dtype, copy=False)
+        if request.noise is None and (gradients := self._objective.one_record_gradients(models, round)) is not None:
+            self._spend(round, 1, 1, is_private=False)
+            return Stacked(gradients)
+        size, noise = request.batch_size, request.noise
+        new_job = self._jobs.gradient if noise is None or noise.masks is None else self._masked_job
+        return self._perform(new_job, [Gradient(x, size, noise) for x in _rows(request.x)], round)
+
+    def train(self, request: Train, round: int) -> Stacked:
+        requests = [replace(request, x=x) for x in _rows(request.x)]
+        if (descent := request.descent) is not None:
+            for own, state in zip(requests, descent.state.setdefault("each", [{} for _ in requests]), strict=True):
+                own.descent = replace(descent, state=state)
+        return self._perform(self._jobs.training, requests, round)
+
+    def loss(self, request: Loss, round: int) -> Stacked:
+        jobs = [Job(sampler, round, request.x, sampler.records) for sampler in self._samplers]
+        self._spend(round, 1, np.array([self._jobs.minibatches_a_step(job) for job in jobs]), counts=False)
+        losses = [self._objective.client_loss(x, client, round) for client, x in enumerate(_rows(request.x))]
+        return Stacked(np.array(losses), plain=True)
+
+    def record_release(self, round: int, release: Release) -> None:
+        self._record(round, self._clients.tolist(), release, 1, None)
+
+    def _masked_job(self, sampler: Sampler, round: int, request: Any) -> Job:
+        if self._turn.heard_round >= round:
+            raise Unsupported("it makes a masked release after that round's gather")
+        job = self._jobs.gradient(sampler, round, request)
+        job.add_mask(*self._dealer.deal(request.noise.masks, sampler.client, round, self._turn))
+        return job
+
+    def _perform(self, new_job: Callable[[Sampler, int, Any], Job], requests: list[Any], round: int) -> Stacked:
+        jobs = [new_job(sampler, round, request) for sampler, request in zip(self._samplers, requests, strict=True)]
+        self._batcher.run(jobs)
+        steps, minibatches = np.array([(job.steps, self._jobs.minibatches_a_step(job)) for job in jobs]).T
+        release = jobs[0].each_gradient or jobs[0].final
+        self._spend(round, steps, minibatches, is_private=release is not None)
+        if release is not None:
+            alike = defaultdict(list)
+            for client, job in enumerate(jobs):
+                alike[job.each_gradient or job.final, job.steps if job.each_gradient else 1, job.budget].append(client)
+            for terms, clients in alike.items():
+                self._record(round, clients, *terms)  # type: ignore[arg-type]
+        return Stacked(np.array([job.result for job in jobs]))
+
+    def _spend(self, round: int, steps: Any, minibatches: Any, is_private: bool = False, counts: bool = True) -> None:
+        minibatch_s = self._fixed_s
+        if len(self._drawing):
+            places, minibatch_s = self._streams.read(np.ones_like(self._drawing)), minibatch_s.copy()
+            minibatch_s[self._drawing] = self._streams.values[places]
+        duration_s, reason = steps * minibatch_s * minibatches, REASON["private" if is_private else "raw"]
+        self._clocks.advance(self._clocks.time_s + duration_s, COMPUTED)
+        work = {"value": duration_s, "reason": reason, "detail": steps * minibatches * counts}
+        self._events.add("compute", self._clocks.time_s, round, self._clients, **work)
+        if not is_private and len(self._ledger.touched_raw) < len(self._clients):
+            self._ledger.touched_raw.update(self._clients.tolist())
+
+    def _record(self, round: int, clients: list[int], release: Release, count: int, budget: float | None) -> None:
+        for client in clients:
+            self._ledger.add(client, round, release, count, budget)
+        self._events.add_release(self._clocks.time_s[clients], round, np.array(clients), release, count)
+
+
+def _rows(x: Any) -> Array:
+    """The client has made it a stacked value."""
+    return x.rows

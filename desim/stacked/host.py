@@ -1,0 +1,100 @@
+"""The stacked client's host: it keeps the round, and passes on what the clients do at once."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import NoReturn
+
+import numpy as np
+
+from desim.arrays import Array
+from desim.client.turn import Turn
+from desim.compute.jobs import Jobs
+from desim.distributions import slowest
+from desim.privacy.release import Release
+from desim.setup import Setup
+from desim.stacked.clocks import Clocks
+from desim.stacked.columns import Columns
+from desim.stacked.computer import Computer
+from desim.stacked.evaluator import StackedEvaluator
+from desim.stacked.limits import Unsupported
+from desim.stacked.links import Links
+from desim.stacked.mail import Mail
+from desim.stacked.values import Stacked
+
+_CACHED_GRAPHS = 32
+_USES = {"neighbourhood": "deals with its neighbours one by one", "begin_round": "uses client.skip_to"}
+
+
+class StackedHost:
+    """`on_round` is told of each round that begins, after the first."""
+
+    id = 0
+
+    def __init__(
+        self,
+        setup: Setup,
+        turn: Turn,
+        clocks: Clocks,
+        mail: Mail,
+        jobs: Jobs,
+        computer: Computer,
+        evaluator: StackedEvaluator,
+        on_round: Callable[[int], None],
+    ) -> None:
+        self._setup, self._turn, self._clocks, self._mail, self._jobs = setup, turn, clocks, mail, jobs
+        self._computer, self._evaluator, self._on_round = computer, evaluator, on_round
+        period = setup.graphs.topology.period
+        self._links_of = lru_cache(maxsize=period if period and period <= _CACHED_GRAPHS else 1)(Links)
+        self.seed, self.round, self.links = setup.seed, 1, self._links_of(setup.graphs.numbered(1))
+        self._members = tuple(range(setup.network.clients))
+        start = setup.objective.initial_model
+        self.models: Array = np.broadcast_to(start, (setup.network.clients, len(start)))
+
+    @property
+    def time_s(self) -> Stacked:
+        return Stacked(self._clocks.time_s, plain=True)
+
+    @property
+    def mean_degree(self) -> float:
+        return len(self.links) / self.links.clients
+
+    @property
+    def model(self) -> Stacked:
+        return Stacked(self.models)
+
+    @property
+    def statistics(self) -> Array:
+        return np.empty(0, np.float32)
+
+    def set_statistics(self, statistics: Array) -> None:
+        """There are none."""
+
+    def next_round(self) -> bool:
+        if self.round == self._setup.rounds:
+            return False
+        self._evaluator.end_round(self._clocks.time_s)
+        self.round += 1
+        self._turn.begin(self.round)
+        if self._setup.graphs.topology.period != 1:
+            self.links = self._links_of(self._setup.graphs.at(self.round, 0.0))
+        self._on_round(self.round)
+        return True
+
+    def report(self, models: Array, told: Mapping[str, Array]) -> None:
+        self.models = models
+        self._evaluator.report(self.round, self._clocks.time_s, models, told)
+
+    def send_to_all(self, stamp: int, size_bytes: int, values: Mapping[str, Stacked], by_link: Columns) -> None:
+        self._mail.send(self.links, stamp, size_bytes, values, by_link)
+
+    def record_release(self, release: Release) -> None:
+        self._computer.record_release(self.round, release)
+
+    def members(self) -> tuple[int, ...]:
+        return self._members
+
+    def training_time_s(self, epochs: float, batches: int | None) -> float:
+        return self._jobs.most_steps(epochs, batches) * slowest(self._setup.compute_s)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Unsupported(f"it {_USES.get(name, f'uses client.{name}')}")

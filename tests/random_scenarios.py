@@ -1,0 +1,118 @@
+"""Small random scenarios of all that the stacked engine covers."""
+
+import networkx as nx
+import numpy as np
+
+import desim as ds
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def latency(rng):
+    return pick(
+        rng,
+        0.0,
+        0.05,
+        ds.Constant(0.1),
+        ds.Uniform(0.01, 0.3),
+        ds.Exponential(0.1),
+        ds.LogNormal(0.05, 1.0),
+        ds.Pareto(0.02, 0.8),
+        ds.Empirical([0.05, 0.1, 0.4]),
+    )
+
+
+def link(rng):
+    loss = pick(rng, 0, 0, 0.1, 0.4, ds.GilbertElliott(0.1, 0.3), ds.GilbertElliott(0.2, 0.2, 0.7, 0.05))
+    return ds.Link(latency(rng), loss, pick(rng, np.inf, np.inf, 2e4, 2e3), pick(rng, None, None, 100))
+
+
+def link_or_schedule(rng):
+    return link(rng) if rng.random() < 0.8 else ds.LinkSchedule({0: link(rng), pick(rng, 0.2, 0.7): link(rng)})
+
+
+def network(rng, clients):
+    seed = int(rng.integers(1000))
+    topology = pick(
+        rng,
+        lambda: ds.ring(clients, directed=rng.random() < 0.5),
+        lambda: ds.star(clients),
+        lambda: ds.complete(clients),
+        lambda: ds.exponential(clients, one_peer=rng.random() < 0.5),
+        lambda: ds.random_directed(clients, 2, pick(rng, None, 3)),
+        lambda: nx.gnp_random_graph(clients, 0.5, seed, directed=rng.random() < 0.5),
+        lambda: lambda round: nx.gnp_random_graph(clients, 0.3, seed + round),
+    )()
+    pairs = {tuple(rng.integers(clients, size=2).tolist()) for _ in range(pick(rng, 0, 0, 12))}
+    return ds.Network(
+        topology,
+        link_or_schedule(rng),
+        links={pair: link_or_schedule(rng) for pair in sorted(pairs)},
+        uplink_bps=pick(rng, None, None, 3e4, {0: 4e3}),
+        mixing=pick(rng, None, None, "lazy"),
+    )
+
+
+def problem(rng, clients, bounded):
+    sets = [ds.L2Ball(0.8), ds.L1Ball(1.0), ds.Box(-0.3, 0.5), ds.Simplex()]
+    constraint = pick(rng, *sets, *([] if bounded else [None] * 3))
+    features, centres = rng.normal(size=(12 * clients, 3)), rng.normal(size=(clients, 4))
+    classes = ds.dataset(features, (features @ rng.normal(size=(3, 2))).argmax(axis=1))
+    numbers = ds.dataset(features, features @ rng.normal(size=3))
+    return pick(
+        rng,
+        lambda: ds.Quadratic(centres, constraint),
+        lambda: ds.Quadratic(centres, constraint),
+        lambda: ds.DriftingQuadratic(centres, constraint, drift=0.1),
+        lambda: ds.Logistic(classes, ds.Dirichlet(1.0), constraint, batch_size=4, held_out=pick(rng, 0, 0.2)),
+        lambda: ds.LeastSquares(numbers, None, constraint, batch_size=pick(rng, None, 3), ridge=0.01),
+        lambda: ds.Streamed(ds.LeastSquares(numbers, None, constraint), records=4),
+        lambda: ds.MatrixCompletion(np.outer(centres[0], centres[1, :3]), entries=8),
+    )()
+
+
+def algorithm(rng):
+    optimizer = pick(rng, None, None, ds.SGD(momentum=0.5), ds.AdamW())
+    local = {"local_steps": pick(rng, 1, 1, 2), "optimizer": optimizer}
+    sums = {"running_sums": rng.random() < 0.5}
+    return pick(
+        rng,
+        lambda: ds.DGD(missing=pick(rng, "reuse", "skip"), **local),
+        lambda: ds.DGD(lambda t: 0.3 / t, max_age=pick(rng, 0, 1, 9, None)),
+        lambda: ds.PSGD(**local),
+        lambda: ds.DPPSGD(0.05, pick(rng, None, 2.0), **local),
+        lambda: ds.PrivateDSGD(4.0, **local),
+        lambda: ds.PrivateDSGD(4.0, masks=ds.Masks()),
+        lambda: ds.RobustPush(0.02, pick(rng, None, 4.0)),
+        lambda: ds.GradientTracking(),
+        lambda: ds.EXTRA(),
+        lambda: ds.ExactDiffusion(),
+        lambda: ds.FrankWolfe(),
+        lambda: ds.GradientPush(0.02, **sums),
+        lambda: ds.PushPull(0.05, **sums),
+        lambda: ds.DPDOPFO(0.1, pick(rng, None, 5.0), exchanges=pick(rng, 1, 2), tracking=rng.random() < 0.8),
+        lambda: ds.DPDOPFO(projection_step=0.1, local_epochs=1, optimizer=optimizer),
+        lambda: ds.RobustDPDOPFO(epsilon=pick(rng, None, 4.0), **sums),
+    )()
+
+
+def scenario(seed):
+    rng = np.random.default_rng(seed)
+    clients, method = int(rng.integers(2, 10)), algorithm(rng)
+    compute_s = pick(
+        rng, 0.05, 0.05, ds.Exponential(0.05), [pick(rng, 0.02, 0.3, latency(rng)) for _ in range(clients)]
+    )
+    metrics = pick(rng, {}, {"norm": np.linalg.norm})
+    return ds.Scenario(
+        network(rng, clients),
+        problem(rng, clients, method.needs_bounded_set),
+        {"a": method},
+        int(rng.integers(1, 25)),
+        compute_s=compute_s,
+        evaluation=ds.Evaluation(pick(rng, None, None, 4), pick(rng, None, 2), metrics),
+        horizon_rounds=pick(rng, 64, 64, 1, 3),
+        model_bytes=pick(rng, None, None, 200),
+        **pick(rng, {}, {"patience_s": 0.1}, {"patience_s": 0.0}, {"patience_s": 0.45}, {"round_s": 0.25}),
+    )

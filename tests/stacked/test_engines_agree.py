@@ -1,0 +1,75 @@
+"""The two engines, on random scenarios. DESIM_ENGINE_CASES=2000 makes it the long check."""
+
+import os
+import warnings
+
+import numpy as np
+import pytest
+import random_scenarios
+from support import centres, journeys
+
+import desim as ds
+from desim.agreement import first_disagreement
+
+CASES = int(os.environ.get("DESIM_ENGINE_CASES", "24"))
+pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
+
+
+def both(scenario, seed=0):
+    event, stacked = (ds.run(scenario, seed=seed, engine=engine) for engine in ("event", "stacked"))
+    assert [run.info["algorithms"][0]["engine"] for run in (event, stacked)] == ["event", "stacked"]
+    assert first_disagreement(event, stacked, "a") is None
+    return event, stacked
+
+
+def test_random_scenarios_agree():
+    compared = seed = 0
+    while compared < CASES:
+        scenario, seed = random_scenarios.scenario(seed), seed + 1
+        with warnings.catch_warnings(action="ignore"):
+            stacked = ds.run(scenario, seed=seed, engine="stacked")
+        if (entry := stacked.info["algorithms"][0])["engine"] == "event":
+            assert "raised" not in entry["engine_reason"], f"case {seed - 1}"
+            continue
+        event = ds.run(scenario, seed=seed, engine="event")
+        assert first_disagreement(event, stacked, "a") is None, f"case {seed - 1}"
+        compared += 1
+    assert seed < 1.2 * CASES + 2, "too many were handed over to the event engine"
+
+
+def test_a_run_of_many_parts_agrees_and_is_in_order(monkeypatch):
+    for name in ("events._LEAST_PART_ROWS", "curve._PART_ROWS", "evaluator._PART_ROWS"):
+        monkeypatch.setattr(f"desim.stacked.{name}", 400)
+    network = ds.Network(ds.random_directed(12, 3, 2), ds.Link(ds.Pareto(0.02, 1.0), 0.2, 1e4))
+    scenario = ds.Scenario(network, ds.Quadratic(centres(12)), {"a": ds.DGD(max_age=None)}, 80, patience_s=0.1)
+    event, stacked = both(scenario)
+    events = stacked.events
+    assert len(list((stacked.folder / "events").iterdir())) > 10
+    assert events.time_s.is_monotonic_increasing and (events.seq == np.arange(len(events))).all()
+    assert (events.message[events.kind == "send"] == np.arange(stacked.summary.messages[0])).all()
+    ways = [journeys(run.events).sort_values(["round", "src", "dst"]) for run in (event, stacked)]
+    assert (ways[0].delay_s.to_numpy() == ways[1].delay_s.to_numpy()).all() and (ways[1].seq < ways[1].seq_end).all()
+    assert event.summary.late[0] > 50 and event.summary.reused[0] > 50
+    waits = [run.waits().set_index(["src", "dst"]).sort_index().waited_s for run in (event, stacked)]
+    np.testing.assert_allclose(*waits)
+
+
+@pytest.mark.parametrize("method", [ds.GradientPush(0.05), ds.PrivateDSGD(4.0, batch_size=8)], ids=["push", "private"])
+def test_a_neural_problem_agrees(method):
+    network = ds.Network(ds.ring(4), ds.Link(ds.LogNormal(0.05, 1), 0.2))
+    features = centres(120, 6)
+    problem = ds.Neural(ds.mlp(), ds.dataset(features, (features[:, 0] > 0).astype(int)), batch_size=8)
+    event, stacked = both(ds.Scenario(network, problem, {"a": method}, 5, patience_s=0.1))
+    np.testing.assert_allclose(stacked.models["a"], event.models["a"], atol=1e-5)
+    assert stacked.models["a"].dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("link", "step", "table"),
+    [(ds.Link(0.05 + 1e-15), 0.1, "events"), (ds.Link(0.05), 0.1 + 1e-6, "metrics")],
+)
+def test_the_comparison_sees_small_differences(link, step, table):
+    def run(link, step):
+        return ds.run(ds.Scenario(ds.Network(ds.ring(3), link), ds.Quadratic(centres(3)), {"a": ds.DGD(step)}, 3))
+
+    assert f"is in {table}" in first_disagreement(run(ds.Link(0.05), 0.1), run(link, step), "a")
