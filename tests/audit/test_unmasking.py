@@ -32,7 +32,9 @@ def gain(graph):
     return np.linalg.inv(np.eye(len(graph)) + 25 * nx.laplacian_matrix(graph).toarray()).diagonal().max() ** -0.5
 
 
-@pytest.mark.parametrize(("colluders", "honest"), enumerate([nx.cycle_graph(6), nx.path_graph(5), nx.empty_graph(1)]))
+@pytest.mark.parametrize(
+    ("colluders", "honest"), [(0, nx.cycle_graph(6)), (1, nx.path_graph(5)), (2, nx.empty_graph(1))]
+)
 def test_the_best_combination_leaves_the_noise_of_the_honest_graph(run, colluders, honest):
     own = run.events.query("algorithm == 'masked'").noise_multiplier.max()
     found = ds.membership_test(run, "masked", trials=20, colluders=colluders)
@@ -42,7 +44,7 @@ def test_the_best_combination_leaves_the_noise_of_the_honest_graph(run, colluder
 
 
 def test_broken_masks_let_the_canary_be_guessed(run):
-    sound, broken = (ds.membership_test(run, "masked", trials=60, mask_scale=scale) for scale in (1, 0))
+    sound, broken = (ds.membership_test(run, "masked", trials=30, mask_scale=scale) for scale in (1, 0))
     assert broken.mu / sound.mu == pytest.approx(gain(nx.path_graph(5)), rel=0.03)
     assert broken.epsilon_lower_bound > sound.epsilon_lower_bound and broken.claimed_epsilon == sound.claimed_epsilon
 

@@ -103,3 +103,13 @@ def test_a_smaller_budget_costs_accuracy():
     assert final(run, "epsilon").dropna().tolist() == pytest.approx([0.1, 0.3, 1, 3, 10], rel=0.02)
     thinner = ds.run("lessons/08_privacy.py", knobs={"clients": 20, "rounds": 50}, only=["ε = 1"])
     assert final(thinner, "accuracy")["ε = 1"] < accuracy["ε = 1"] - 0.1
+
+
+def test_masks_buy_accuracy_until_colluders_can_surround_a_client():
+    with pytest.warns(ds.DesimWarning, match="masks gain nothing"):
+        run = lesson("09_masks", colluders=6, rounds=30)
+    accuracy = final(run, "accuracy")
+    assert (
+        accuracy["masks"] > accuracy["own noise"] + 0.1 and accuracy["masks, with colluders"] == accuracy["own noise"]
+    )
+    assert final(run, "epsilon").tolist() == pytest.approx([1, 1, 1], abs=1e-4)
