@@ -23,6 +23,13 @@ from .algorithms.scaffold import SCAFFOLD as SCAFFOLD
 from .algorithms.swarm import Swarm as Swarm
 from .audit.ledger import privacy_ledger as privacy_ledger
 from .audit.membership import membership_test as membership_test
+from .client.aggregators import Aggregator as Aggregator
+from .client.aggregators import Clipped as Clipped
+from .client.aggregators import GeometricMedian as GeometricMedian
+from .client.aggregators import Krum as Krum
+from .client.aggregators import Median as Median
+from .client.aggregators import NearestNeighbours as NearestNeighbours
+from .client.aggregators import TrimmedMean as TrimmedMean
 from .client.algorithm import Algorithm as Algorithm
 from .client.client import Client as Client
 from .client.optimizers import SGD as SGD

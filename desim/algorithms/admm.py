@@ -16,7 +16,7 @@ class ADMM(Algorithm):
     steps from the last x, explicit in l_i and implicit in the rest.
     """
 
-    needs_fixed_graph = needs_two_way_links = addresses_each = True
+    needs_fixed_graph = needs_two_way_links = needs_exact_sums = addresses_each = True
     models_per_link = 1
 
     def __init__(

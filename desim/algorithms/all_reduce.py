@@ -22,6 +22,8 @@ class AllReducing(Algorithm):
     client sends 2(n − 1) pieces. A lost piece goes no further: those that its mean does not reach keep their own.
     """
 
+    needs_exact_sums = True
+
     def __init__(
         self,
         step: Step,

@@ -45,9 +45,16 @@ class CHOCO(LocalSteps):
             inbox = yield client.gather(missing="skip")
             for j, patch in [(me, change), *((message.src, message["change"]) for message in inbox.fresh)]:
                 copies[j] = patch.applied_to(copies.get(j, start))
-            pull = sum(weight * (copies[j] - copies[me]) for j, weight in inbox.weights.items())
+            pull = self._pull(client, copies, inbox.weights)
             x = client.constraint.project(x + gamma * pull)
             client.report(x)
+
+    def _pull(self, client: Client, copies: dict[int, Array], weights: dict[int, float]) -> Array | float:
+        own = copies[client.id]
+        if self.aggregator is None:
+            return sum(weight * (copies[j] - own) for j, weight in weights.items())
+        values, shares = [*(copies[j] for j in weights), own], [*weights.values(), 1 - sum(weights.values())]
+        return client.aggregate(self.aggregator, values, own=own, weights=shares) - own
 
     def _safe_consensus_step(self, client: Client, size: int) -> float:
         """On digits, a ring's accuracy still rises beyond this, but better connected graphs soon oscillate."""

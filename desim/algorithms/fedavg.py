@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from desim import checks
-from desim.algorithms.leaders import LocalTraining, mean_by_records
+from desim.algorithms.leaders import LocalTraining, merged_by_records
 from desim.algorithms.server_led import ServerLed
 from desim.algorithms.server_step import ServerStep
 from desim.algorithms.unused import warn_of_unused
@@ -73,8 +73,8 @@ class FedAvg(ServerLed):
     def _work(self, client: Client, invitation: Mapping[str, Any], t: int, state: State) -> Program:
         return {"x": (yield self.training(client, invitation["x"], self.step(t)))}
 
-    def _mean(self, server: Client, uploads: Sequence[Message]) -> Array:
-        return mean_by_records(uploads)
+    def _mean(self, server: Client, uploads: Sequence[Message], x: Array) -> Array:
+        return merged_by_records(server, uploads, self.aggregator, x)
 
     def _training_time_s(self, node: Client) -> float:
         return node.training_time_s(epochs=self.training.epochs)

@@ -22,7 +22,7 @@ class FedBuff(Algorithm):
     by default half of the clients, and at most 10. A server that hears nothing for a deadline applies what it has.
     """
 
-    asynchronous = True
+    asynchronous = needs_exact_sums = True
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ from typing import Unpack
 
 from desim import checks
 from desim.algorithms.local_steps import LocalOptions, LocalSteps
+from desim.arrays import Array
 from desim.client.algorithm import Program, Step
 from desim.client.client import Client
 from desim.client.optimizers import State
@@ -13,6 +14,7 @@ class GossipLearning(LocalSteps):
     """Sends its model to one random neighbour and averages in whatever has arrived, waiting for nobody.
 
     A round is `local_steps` steps. After each, a client rests for `rest_s`, or on a timetable until its next slot.
+    One message cannot be judged alone, so an `aggregator` merges the last model that came from each sender.
     """
 
     asynchronous = True
@@ -24,6 +26,7 @@ class GossipLearning(LocalSteps):
     def run(self, client: Client) -> Program:
         x = client.initial_model
         state: State = {}
+        heard: dict[int, Array] = {}
         for t in client.rounds():
             move = yield from self._move(client, x, t, state)
             x = client.constraint.project(x - move)
@@ -32,5 +35,9 @@ class GossipLearning(LocalSteps):
             if self.rest_s:
                 yield client.sleep(self.rest_s)
             while message := (yield client.receive(patience_s=0)):
-                x = 0.5 * (x + message["x"])
+                if self.aggregator is None:
+                    x = 0.5 * (x + message["x"])
+                else:
+                    heard[message.src] = message["x"]
+                    x = client.aggregate(self.aggregator, [*heard.values(), x], own=x)
             client.report(x)

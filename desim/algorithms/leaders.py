@@ -10,6 +10,7 @@ import numpy as np
 from desim import checks
 from desim.arrays import Array
 from desim.client import optimizers
+from desim.client.aggregators import Aggregator
 from desim.client.algorithm import Algorithm, Program, Step
 from desim.client.client import Client
 from desim.client.elections import Rule
@@ -18,6 +19,7 @@ from desim.client.optimizers import Optimizer
 from desim.client.requests import CLIPPINGS, Request
 from desim.errors import SettingError
 
+_ABSURD_GROWTH = 1e6
 # Candidates are in ascending order, so ties go to the lowest number.
 _RULES: dict[str, Rule] = {
     "rotating_degree": lambda ballot: min(ballot.candidates, key=lambda c: (ballot.last_led[c], -ballot.degrees[c])),
@@ -174,5 +176,11 @@ def weighted_mean(models: Sequence[Array], weights: Sequence[float]) -> Array:
     return mean
 
 
-def mean_by_records(uploads: Sequence[Message]) -> Array:
-    return weighted_mean([upload["x"] for upload in uploads], [upload["records"] for upload in uploads])
+def merged_by_records(node: Client, uploads: Sequence[Message], rule: Aggregator | None, own: Array) -> Array:
+    models, records = [upload["x"] for upload in uploads], [upload["records"] for upload in uploads]
+    return weighted_mean(models, records) if rule is None else node.aggregate(rule, models, own=own, weights=records)
+
+
+def believes(rule: Aggregator | None, model: Array, own: Array) -> bool:
+    """One leader's word cannot be outvoted. But with an aggregator, a follower refuses a model that is absurd."""
+    return rule is None or bool(np.linalg.norm(model) <= _ABSURD_GROWTH * max(1.0, float(np.linalg.norm(own))))

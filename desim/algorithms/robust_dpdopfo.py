@@ -12,6 +12,7 @@ from desim.algorithms.unused import warn_of_unused
 from desim.client.algorithm import Options, Program, Schedule, Step
 from desim.client.client import Client
 from desim.client.running_sums import RunningSums
+from desim.errors import SettingError
 from desim.privacy.masks import Masks
 
 
@@ -70,6 +71,8 @@ class RobustDPDOPFO(EpsilonFirst):
         running_sums = checks.optional(checks.flag, "running_sums", running_sums)
         # Without healing, only the sums keep the tracker's errors from adding up.
         self.running_sums = True if running_sums is None and heal == 0 else running_sums
+        if self.aggregator is not None and self.running_sums is not False:
+            raise SettingError("running sums would pass lies by the aggregator: give RobustDPDOPFO running_sums=False")
         if self.running_sums:
             self.needs_recurring_links = True
         elif self.running_sums is not None:

@@ -29,7 +29,7 @@ class RobustPush(Algorithm):
     """
 
     stackable = True
-    needs_recurring_links = True
+    needs_recurring_links = needs_exact_sums = True
     step: Callable[[int], float] = Schedule("step", 0.6)  # Stands for the default, which needs the number of rounds.
 
     def __init__(

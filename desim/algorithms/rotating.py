@@ -3,7 +3,15 @@
 from collections.abc import Callable
 from typing import Unpack
 
-from desim.algorithms.leaders import LocalTraining, PeerLed, await_result, collect, mean_by_records, relay_time_s
+from desim.algorithms.leaders import (
+    LocalTraining,
+    PeerLed,
+    await_result,
+    believes,
+    collect,
+    merged_by_records,
+    relay_time_s,
+)
 from desim.algorithms.unused import warn_of_unused
 from desim.arrays import Array
 from desim.client.algorithm import Options, Program, Step
@@ -103,7 +111,7 @@ class RotatingDPFedAvg(PeerLed):
         if providers:
             self._relay(client, providers, x=model.x, made_in=model.round)
             uploads = yield from collect(client, providers, deadline_s)
-            merged = mean_by_records(uploads) if uploads else model.x
+            merged = merged_by_records(client, uploads, self.aggregator, model.x) if uploads else model.x
         elif self.training.take_turn(client):
             merged = yield self.training(client, model.x, self.step(t))
         else:
@@ -125,7 +133,7 @@ class RotatingDPFedAvg(PeerLed):
         while message := (
             yield client.receive(patience_s, where=lambda m: m.round <= t and "records" not in m, until_next_round=True)
         ):
-            model.update(message["x"], _made_in(message))
+            self._take(message, model)
             if (
                 "made_in" in message and message.round == t
             ):  # If the hand-over failed, this client's model may be the newer.
@@ -140,4 +148,8 @@ class RotatingDPFedAvg(PeerLed):
             return "records" not in message and "made_in" not in message and _made_in(message) >= t
 
         if model.round < t and (message := (yield from await_result(client, is_merged, silence_s, travel_s))):
+            self._take(message, model)
+
+    def _take(self, message: Message, model: _Model) -> None:
+        if believes(self.aggregator, message["x"], model.x):
             model.update(message["x"], _made_in(message))

@@ -24,6 +24,7 @@ class SCAFFOLD(ServerLed):
     its change, so that a lost upload leaves no lasting error.
     """
 
+    needs_exact_sums = True
     models_per_message, models_per_link = 2, 0.5  # The server keeps each client's c_i.
 
     def __init__(
@@ -50,7 +51,7 @@ class SCAFFOLD(ServerLed):
         control = client.storage["control"] = total / self.local_steps
         return {"x": y, "control": control}
 
-    def _mean(self, server: Client, uploads: Sequence[Message]) -> Array:
+    def _mean(self, server: Client, uploads: Sequence[Message], x: Array) -> Array:
         controls = server.storage.setdefault("controls", {})
         for upload in uploads:
             change = (upload["control"] - controls.get(upload.src, 0)) / server.clients

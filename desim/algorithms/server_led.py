@@ -41,7 +41,8 @@ class ServerLed(Algorithm):
         """The values to upload, given those of the server's last message. The first has only the model `x`."""
 
     @abstractmethod
-    def _mean(self, server: Client, uploads: Sequence[Message]) -> Array: ...
+    def _mean(self, server: Client, uploads: Sequence[Message], x: Array) -> Array:
+        """What the server moves its model `x` towards."""
 
     @abstractmethod
     def _training_time_s(self, node: Client) -> float: ...
@@ -89,7 +90,7 @@ class ServerLed(Algorithm):
                 sample = () if self.online and t > 1 else (yield from self._sample(server, t))
             uploads = yield from collect(server, sample, self._deadline_s(server), enough=wanted)
             if uploads:
-                x = server.constraint.project(self.server_step.towards(x, self._mean(server, uploads), t, state))
+                x = server.constraint.project(self.server_step.towards(x, self._mean(server, uploads, x), t, state))
             server.skip_to(server.latest_round - 1)  # The clients gave up these rounds while it was paused.
             is_last = server.round == server.last_round
             server.report(x)

@@ -12,6 +12,7 @@ from desim.client.shares import PlainShares
 class SharingAlgorithm(Algorithm):
     """One that shares values out by `client.shares`."""
 
+    needs_exact_sums = True
     running_sums = False
     addresses_each = True
 

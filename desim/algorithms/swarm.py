@@ -6,7 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from desim import checks
-from desim.algorithms.leaders import PeerLed, await_opening, collect, follow, relay_time_s, weighted_mean
+from desim.algorithms.leaders import PeerLed, await_opening, believes, collect, follow, relay_time_s, weighted_mean
 from desim.arrays import Array
 from desim.client import optimizers
 from desim.client.algorithm import Options, Program, Step
@@ -75,6 +75,8 @@ class Swarm(PeerLed):
         super().__init__(step, election, copies, retries, **options)
         self.sync_batches = checks.count("sync_batches", sync_batches)
         self.merge = checks.choice("merge", merge, _MERGES)
+        if merge != "mean" and self.aggregator is not None:
+            raise SettingError("give Swarm a merge or an aggregator, not both")
         self.by_records = checks.flag("by_records", by_records)
         self.optimizer = optimizers.checked("optimizer", optimizer)
         self.proximal = checks.non_negative("proximal", proximal)
@@ -103,7 +105,7 @@ class Swarm(PeerLed):
                 if not was_late:
                     self._relay(client, leader, x=x, records=client.records)
                 merged = yield from follow(client, 2 * deadline_s, travel_s, leader, 2 * (training_s + travel_s))
-                x = x if merged is None else merged["x"]
+                x = merged["x"] if merged and believes(self.aggregator, merged["x"], x) else x
             client.report(x)
 
     def _lead(self, client: Client, x: Array, deadline_s: float) -> Program:
@@ -115,6 +117,10 @@ class Swarm(PeerLed):
             return x
         models = [x, *(upload["x"] for upload in uploads)]
         records = [client.records, *(upload["records"] for upload in uploads)]
-        x = client.constraint.project(_MERGES[self.merge](models, records if self.by_records else [1] * len(models)))
+        weights = records if self.by_records else [1] * len(models)
+        if self.aggregator is None:
+            x = client.constraint.project(_MERGES[self.merge](models, weights))
+        else:
+            x = client.constraint.project(client.aggregate(self.aggregator, models, own=x, weights=weights))
         self._relay(client, peers, x=x)
         return x

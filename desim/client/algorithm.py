@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator
 from typing import Any, TypedDict
 
 from desim import checks
+from desim.client import merging
+from desim.client.aggregators import Aggregator
 from desim.client.client import Client
 from desim.compression import Compression
 from desim.errors import SettingError
@@ -24,6 +26,7 @@ class Options(TypedDict, total=False):
     round_s: float | None
     network: Network | None
     compression: Compression | None
+    aggregator: Aggregator | None
     adjacency: str
     description: str | None
 
@@ -51,7 +54,8 @@ class Algorithm(ABC):
     """Subclass this and write `run`. All clients share the one instance, so keep a client's state in local variables.
 
     `rounds`, `patience_s`, `round_s` and `network` override the scenario's. `delta` and `adjacency` say how private
-    releases are accounted for. `description` explains the algorithm's row in the summary.
+    releases are accounted for. `description` explains the algorithm's row in the summary. An `aggregator` takes the
+    place of the mean in each `inbox.mix`.
     """
 
     # Class-level defaults, so that a subclass works without calling __init__.
@@ -61,6 +65,7 @@ class Algorithm(ABC):
     round_s: float | None = None
     network: Network | None = None
     compression: Compression | None = None
+    aggregator: Aggregator | None = None
     delta: float = 1e-5
     adjacency: str = "add_remove"
     description: str | None = None
@@ -72,6 +77,7 @@ class Algorithm(ABC):
     needs_fixed_graph = False  # Warned of if the graph changes.
     needs_two_way_links = False  # Warned of if a link has no opposite.
     needs_reliable_links = False  # Warned of if links lose messages.
+    needs_exact_sums = False  # Then it refuses an aggregator.
     suits_sparse_messages = False  # Else warned of if they carry too little for models to be averaged.
     models_per_message: float = 1  # This and the next two are for the estimate of memory, and this for patience.
     models_per_link: float = 0  # What it keeps for each link ever used. If it needs recurring links, 2 by default.
@@ -98,6 +104,7 @@ class Algorithm(ABC):
         round_s: float | None = None,
         network: Network | None = None,
         compression: Compression | None = None,
+        aggregator: Aggregator | None = None,
         delta: float | None = None,
         adjacency: str | None = None,
         description: str | None = None,
@@ -120,6 +127,13 @@ class Algorithm(ABC):
         if compression is not None:
             checks.instance("compression", compression, Compression, "a ds.Compression, such as ds.TopK(0.1)")
             self.compression = compression
+        if aggregator is not None:
+            self.aggregator = merging.checked("aggregator", aggregator)
+            if self.needs_exact_sums:
+                raise SettingError(
+                    f"{type(self).__name__} takes no aggregator: it rests on exact sums, which a robust rule does not "
+                    "keep. Use ds.DGD, ds.PSGD, ds.PrivateDSGD, ds.FedAvg or ds.Swarm"
+                )
         if delta is not None:
             self.delta = checks.fraction("delta", delta, allow_one=False)
         if adjacency is not None:

@@ -12,7 +12,8 @@ import numpy as np
 
 from desim import checks
 from desim.arrays import Array
-from desim.client import optimizers
+from desim.client import merging, optimizers
+from desim.client.aggregators import Aggregator
 from desim.client.elections import Election, Rule
 from desim.client.host import Facts, Host
 from desim.client.message import Message, is_frozen
@@ -319,6 +320,17 @@ class Client:
         noise.rounds = checks.optional(checks.count, "turns", turns)
         step, descent = checks.non_negative("step", step), self._descent(optimizer, proximal)
         return self._turn.offer(Train(self._operand(x), step, *_length(epochs, batches), noise, descent))
+
+    def aggregate(
+        self, aggregator: Aggregator, values: Sequence[Any], *, own: Any, weights: Sequence[float] | None = None
+    ) -> Any:
+        """Merge `values` by a robust rule, at once. With too few, it gives `own`, which is what this node holds."""
+        weights = [1.0] * len(values) if weights is None else weights
+        if len(weights) != len(values):
+            raise AlgorithmError(f"aggregate has {len(weights)} weights for {len(values)} values")
+        return self._facts.merging.merge(
+            merging.checked("aggregate's first argument", aggregator), values, weights, own
+        )
 
     def training_time_s(self, *, epochs: float = 1, batches: int | None = None) -> float:
         """How long `train` takes the slowest client, but for stragglers and a 1% tail: an allowance for deadlines."""

@@ -1,12 +1,13 @@
 """What a client needs of an engine, beside the answers to its requests."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
 from desim.arrays import Array
 from desim.client.elections import Election, Rule
+from desim.client.merging import Merging
 from desim.client.message import Message
 from desim.network.graph import Neighbourhood
 from desim.network.network import Network
@@ -28,6 +29,7 @@ class Facts:
     round_s: float | None
     mean_records: float
     liars: frozenset[int] = frozenset()  # No algorithm is told.
+    merging: Merging = field(default_factory=lambda: Merging(None))
 
     @cached_property
     def links_recur(self) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from desim.arrays import Array
+from desim.client.aggregators import Aggregator
+from desim.client.merging import Merging, checked
 from desim.client.message import Message
 from desim.errors import AlgorithmError
 
@@ -17,7 +19,7 @@ class Inbox:
     has become usable since the last gather, late ones from former neighbours included, by sender and round.
     """
 
-    __slots__ = ("_own", "_weights", "fresh", "messages", "missing")
+    __slots__ = ("_merging", "_own", "_weights", "fresh", "messages", "missing")
 
     def __init__(
         self,
@@ -26,7 +28,9 @@ class Inbox:
         weights: Array,
         missing: list[int],
         fresh: list[Message],
+        merging: Merging,
     ) -> None:
+        self._merging = merging
         self._own, self.messages, self.missing, self.fresh = own, messages, missing, fresh
         self._weights = weights  # In the order of `messages`, and then the client's own.
 
@@ -34,10 +38,11 @@ class Inbox:
     def weights(self) -> dict[int, float]:
         return dict(zip(self.messages, self._weights.tolist(), strict=False))
 
-    def mix(self, name: str, own: Any = None) -> Any:
+    def mix(self, name: str, own: Any = None, *, aggregator: Aggregator | None = None) -> Any:
         """The weighted mean of the neighbours' value `name` and the client's `own`, by default the one it last sent.
 
-        A skipped neighbour's weight stays with the client.
+        A skipped neighbour's weight stays with the client. An `aggregator`, by default the algorithm's, takes the
+        mean's place.
         """
         if type(name) is not str:
             raise AlgorithmError('mix takes the name that a value was sent under, as in inbox.mix("x")')
@@ -49,6 +54,8 @@ class Inbox:
         for message in self.messages.values():
             values.append(message.values[name] if name in message.values else message[name])  # The latter explains.
         values.append(own)
+        if (rule := self._merging.rule if aggregator is None else checked("mix's aggregator", aggregator)) is not None:
+            return self._merging.merge(rule, values, self._weights, own)
         if (
             type(own) is np.ndarray
             and own.dtype == self._weights.dtype

@@ -11,6 +11,7 @@ import pyarrow as pa
 from desim.arrays import Array
 from desim.client.client import Client
 from desim.client.host import Facts
+from desim.client.merging import Merging
 from desim.client.requests import Gather, Gradient, Loss, Online, Receive, Sleep, Train
 from desim.client.turn import Turn
 from desim.compute.jobs import Jobs
@@ -130,8 +131,9 @@ class _Simulation:
         self._computer = computer = Computer(
             setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics, dealer
         )
+        self._merging = merging = Merging(algorithm.aggregator)
         players: dict[type, Player] = {
-            Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, waits, setup.patience_s).play,
+            Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, waits, setup.patience_s, merging).play,
             Receive: Receiver(clock, log, rounds, path.mailboxes, waits, asynchronous=algorithm.asynchronous).play,
             Online: Register(clock, liveness, network.clients).play,
             Sleep: partial(sleep, clock),
@@ -160,6 +162,7 @@ class _Simulation:
             setup.round_s,
             jobs.nominal_records,
             frozenset(setup.liars),
+            merging,
         )
         for id, sampler in enumerate(samplers):
             node = Node(id, sampler.seed, Turn(id, network.clients, setup.stand_in), services)
@@ -232,4 +235,8 @@ class _Simulation:
             liars=setup.liars,
         )
         stranded = self._statistics is not None and self._statistics.stranded and summary["messages"]
-        return health.diagnose(ended) | ({"statistics": STRANDED} if stranded else {})
+        return (
+            health.diagnose(ended)
+            | self._merging.health(summary["rounds"])
+            | ({"statistics": STRANDED} if stranded else {})
+        )

@@ -8,6 +8,7 @@ import numpy as np
 from desim.arrays import Array
 from desim.client.algorithm import Program
 from desim.client.inbox import Inbox
+from desim.client.merging import Merging
 from desim.client.message import EXCHANGES_PER_ROUND, Message
 from desim.client.requests import Gather
 from desim.engine.clock import Clock
@@ -31,7 +32,9 @@ class Gatherer:
         mailboxes: Mailboxes,
         waits: Waits,
         patience_s: float,
+        merging: Merging,
     ) -> None:
+        self._merging = merging
         self._clock, self._log, self._down, self._rounds = clock, log, liveness.down, rounds
         self._mailboxes, self._waits, self._patience_s = mailboxes, waits, patience_s
 
@@ -82,7 +85,7 @@ class Gatherer:
         if len(newest) > len(senders) and max_age != math.inf:
             for src in [src for src, kept in newest.items() if round - kept.round >= max_age]:
                 del newest[src]
-        return Inbox(life.turn.last_sent, messages, weights, missing, fresh)
+        return Inbox(life.turn.last_sent, messages, weights, missing, fresh, self._merging)
 
     def _stand_ins(
         self, node: int, newest: dict[int, Message], stamp: int, max_age: float
