@@ -37,7 +37,7 @@ def read_times_s(rows: Table, column: int, title: str, notes: list[str]) -> Arra
                 notes.append(f"the times look like Unix times in {unit}, and were taken so; time_s says otherwise")
                 times_s = times_s / round(1 / size)
         if not named and (abs(times_s - 45_000) < 10_000).all() and (times_s % 1).any():
-            notes.append("the times may be a spreadsheet's count of days, but were taken as seconds; time_s settles it")
+            notes.append("the times may be a spreadsheet's count of days, but were taken as seconds; time_days says so")
     for row in np.flatnonzero(~(abs(times_s) < 1e300))[:1]:
         raise FileError(f"{rows.place(row)}: the time is missing, or is no date")
     return times_s

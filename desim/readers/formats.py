@@ -83,9 +83,13 @@ def _table(source: Source, hints: Hints, notes: list[str]) -> Table:
 
 def _is_matrix(table: Table, hints: Hints) -> bool:
     header = table.row(0)
-    if hints.format or hints.columns or (roles.find_ends(header, hints) and roles.any_measured(header[1:])):
+    if hints.format or hints.columns:
         return hints.format == "matrix"
-    return matrix.is_matrix(table)
+    # "Time (ms)" may also be a matrix's corner, beside sites called a and b.
+    timed = roles.find_time(header, hints) and table.height > 1 and table.row(1)[0][:1].isdigit()
+    return not (roles.find_ends(header, hints) and (roles.any_measured(header[1:]) or timed)) and matrix.is_matrix(
+        table
+    )
 
 
 def _check(hints: Hints) -> None:

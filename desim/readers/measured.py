@@ -8,6 +8,7 @@ from typing import NamedTuple
 from desim.arrays import Array
 from desim.errors import FileError
 from desim.files.names import distinct, some, spelling
+from desim.files.numbers import is_missing
 
 Pair = tuple[int, int]
 
@@ -89,8 +90,11 @@ def number_sites(
             if count is not None and len(spellings) > count:
                 raise FileError(f"{place(row)}: there is no site {name} among the {count} that the file announces")
     sites = list(spellings.values())
-    if all(site.isdecimal() for site in sites):
+    if not (named := [site for site in sites if not site.isdecimal()]):
         sites.sort(key=Decimal)
+    elif len(named) < len(sites) and all(map(is_missing, named)):
+        row = next(row for row, names in enumerate(zip(*ends, strict=True)) if named[0] in names)
+        raise FileError(f"{place(row)}: a site's number is missing ({named[0]!r})")
     number = {site: position for position, site in enumerate(sites)}
     return sites, [(number[src], number[dst]) for src, dst in zip(*ends, strict=True)]
 

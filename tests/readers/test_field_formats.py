@@ -221,6 +221,12 @@ def test_contacts_may_name_the_pair_first(read, text, expected):
         assert contacts(read(FORMS[form](text))) == expected, form
 
 
+def test_a_square_table_with_times_may_be_contacts_or_a_matrix(read):
+    text = "time,i,j,room\n20,x,y,hall\n80,y,z,hall\n120,x,y,lab\n"
+    assert contacts(read(text)) == [("x", "y", 0, 20), ("x", "y", 100, 120), ("y", "z", 60, 80)]
+    assert latencies_ms(read("Time (ms),a,b\na,0,8\nb,8,0\n")) == both_ways({("a", "b"): 4})
+
+
 def test_small_times_after_the_pair_need_the_format(read):
     text = "4 6 0\n9 6 60\n4 6 100\n"
     with pytest.raises(ds.DesimError, match=r"`i j time` or `i j latency`.*format='contacts'"):
@@ -296,6 +302,7 @@ def test_a_workbook_is_read_as_it_shows(read):
         ("*Vertices 3\n1 x\n2 y\n3 z\n*Edges\n1 2\n*Arcs\n2 3\n", "one part of"),
         ("*Vertices 3\n1 x\n2 y\n3 z\n*Edgeslist\n1 2 3\n", "one part of"),
         ("*Vertices 3\n1 x\n2 y\n3 x\n*Edges\n1 2\n2 3\n", "labels repeat"),
+        ("src,dst,rtt\n1,2,3\nNaN,2,4\n", "line 3: a site's number is missing"),
         ("src,dst,rtt,rtt\nx,y,3,4\n", r"may both be the latency. Say which with columns="),
         ("0 1 {}\n2\n", "'2' is no edge"),
         ('{"nodes": [{"id": 1}], "edges": [{"source": 1, "target": 2}]}', "an edge ends at none"),
