@@ -13,10 +13,9 @@ from desim import checks
 from desim.arrays import Array
 from desim.data.frames import Frame
 from desim.data.records import CLASS_NAMES, Records, owner_names
-from desim.data.scaling import listed
 from desim.errors import FileError, SettingError
 from desim.files import numbers
-from desim.files.names import spelling
+from desim.files.names import some, spelling
 
 _TARGET_NAMES = (*CLASS_NAMES[:3], "target")
 _OWNER_NAMES = ("owner", "client", "client_id", "site")
@@ -135,7 +134,7 @@ def _category_breaches(names: Sequence[str]) -> list[str]:
     if not names:
         return []
     return [
-        f"The categories of {listed(names)} were collected from all clients' records. "
+        f"The categories of {some(names, repr)} were collected from all clients' records. "
         f"List them, as in categorical={{{names[0]!r}: [...]}}."
     ]
 

@@ -8,10 +8,9 @@ import numpy as np
 from desim import checks
 from desim.arrays import Array
 from desim.errors import SettingError
+from desim.files.names import some
 
 Bounds = tuple[float, float] | Mapping[str, tuple[float, float]]
-
-_NAMES_SHOWN = 3
 
 
 def rescale(
@@ -55,17 +54,12 @@ def rescale(
     return breaches
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
-
-
 def _described(columns: Sequence[str | None], chosen: Array) -> tuple[str, str]:
     """The chosen features, and how to give them bounds."""
     if not columns:
         return "the features", "bounds=(low, high)"
     names = [str(name) for name, taken in zip(columns, chosen, strict=True) if taken]
-    return listed(names), f"bounds={{{names[0]!r}: (low, high)}}"
+    return some(names, repr), f"bounds={{{names[0]!r}: (low, high)}}"
 
 
 def _limits(bounds: Bounds | None, columns: Sequence[str | None], numbers: Array) -> tuple[Array, Array]:

@@ -59,13 +59,7 @@ def read_data(
     sources = [read_source(file, sheet, notes) for file in ([path] if test is None else [path, test])]
     checks.flag("header", header)
     records = read_records(sources, roles, task, header, decimal, notes)
-    scale = bool(records.columns) if standardize is None else checks.flag("standardize", standardize)
-    data = to_dataset(
-        records, task=task, test_share=test_share, standardize=scale, bounds=bounds, seed=seed, notes=notes
-    )
-    for note in dict.fromkeys(notes):
-        warn(f"{data.name}: {note}")
-    return data
+    return _finished(records, standardize, notes, task=task, test_share=test_share, bounds=bounds, seed=seed)
 
 
 def dataset(
@@ -112,12 +106,14 @@ def dataset(
         if target is not None or isinstance(owner, str) or ignore != () or categorical != ():
             raise SettingError("only a DataFrame has columns to name in target=, owner=, ignore= or categorical=")
         records = in_memory.to_records(name, source, targets, owner, test, missing)
+    return _finished(records, standardize, notes, task=task, test_share=test_share, bounds=bounds, seed=seed)
+
+
+def _finished(records: Records, standardize: bool | None, notes: list[str], **options: Any) -> Dataset:
     scale = bool(records.columns) if standardize is None else checks.flag("standardize", standardize)
-    data = to_dataset(
-        records, task=task, test_share=test_share, standardize=scale, bounds=bounds, seed=seed, notes=notes
-    )
+    data = to_dataset(records, standardize=scale, notes=notes, **options)
     for note in dict.fromkeys(notes):
-        warn(f"{name}: {note}")
+        warn(f"{data.name}: {note}")
     return data
 
 

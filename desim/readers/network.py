@@ -73,10 +73,11 @@ def read_network(
         "downlink_bps": downlink_bps,
         "medium_bps": medium_bps,
         "queue_messages": queue_messages,
+        "transport": transport,
+        "faults": faults,
     }
-    passed_on["transport"] = transport
     link = Link() if link is None else link
-    choices = Choices(sites, overlay, server, link, jitter, passed_on | {"faults": faults}, coordinates)
+    choices = Choices(sites, overlay, server, link, jitter, passed_on, coordinates)
     notes: list[str] = []
     sources = [read_source(file, sheet, notes) for file in paths]
     network = assemble(read_measured(sources, hints, notes), choices, notes)
