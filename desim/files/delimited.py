@@ -29,7 +29,8 @@ _CHUNK_CELLS = 1 << 18
 _COMMENT = ("#", "%", "//")
 TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 _SPACED_DECIMAL_COMMAS = re.compile(r"\s*-?\d+(,\d+)?( +-?\d+(,\d+)?)+\s*")
-_SPACED_NAMES_WITH_COMMAS = re.compile(r'\s*([^\s"]*[^\s",]\s+){2}[\d.]+\s*')  # Rocketfuel's "Lima,+Peru".
+# Rocketfuel's `Lima,+Peru Quito 7`, and `Lima Quito 7,5`.
+_SPACED_LINK = re.compile(r'\s*(([^\s"]*[^\s",]\s+){2}[\d.]+|([^\s",]+\s+){2}\d+,\d+)\s*')
 _MARKDOWN_RULE = re.compile(r"(?=[-|: ]+$)(?=.*\|)(\| *-|.*(---|:-|-:))")
 
 Row = tuple[int, list[str]]
@@ -155,6 +156,7 @@ def _usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
 
 
 def _find_separator(lines: Sequence[str]) -> str:
+    """csv.Sniffer gives up on a title. CleverCSV splits at decimal commas, and at the commas in Rocketfuel's names."""
     content = (line for line in lines if line.strip() and not line.startswith(_COMMENT))
     sample = list(islice(content, _SAMPLE_ROWS))
 
@@ -170,7 +172,7 @@ def _find_separator(lines: Sequence[str]) -> str:
         spaced = agreeing_rows(" ") > agreeing_rows("\t") and not spaced_names
     else:
         spaced = any(map(_SPACED_DECIMAL_COMMAS.fullmatch, sample[-1:]))
-        spaced = best == "," and (spaced or all(map(_SPACED_NAMES_WITH_COMMAS.fullmatch, sample[len(sample) // 4 :])))
+        spaced = best == "," and (spaced or all(map(_SPACED_LINK.fullmatch, sample[len(sample) // 4 :])))
     return " " if spaced or not any(best in line for line in sample[len(sample) // 2 :]) else best
 
 

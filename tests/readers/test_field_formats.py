@@ -196,6 +196,11 @@ def test_a_point_between_semicolons_may_mark_thousands(read):
     assert latencies_ms(read(text, decimal=","))["x", "y"] == 1.2
 
 
+def test_decimal_commas_may_follow_names_and_spaces(read):
+    assert latencies_ms(read("x y 7,5\ny z 3,5\n")) == both_ways({("x", "y"): 7.5, ("y", "z"): 3.5})
+    assert latencies_ms(read("x,Data Hall 1,5\n")) == both_ways({("x", "Data Hall 1"): 5})
+
+
 def test_pajek_may_have_an_empty_part(read):
     assert set(links(read("*Vertices 2\n1 x\n2 y\n*Arcs\n*Edges\n1 2\n"))) == {("x", "y"), ("y", "x")}
 
