@@ -9,7 +9,7 @@ import numpy as np
 from desim.measure.watch import Watch
 
 _FEWEST_ROUNDS = 3  # A shorter run shows no trend.
-_PARTS, _GROWTH, _ROUNDS_BEHIND = 6, 1.05, 2
+_PARTS, _FEWEST_PARTS, _GROWTH, _ROUNDS_BEHIND = 6, 4, 1.05, 2
 _SILENT_ROUNDS = _MISSED_MESSAGES = 8
 _WORSE = 1.01
 _NAMED = 5
@@ -78,7 +78,7 @@ def _no_merge(run: Ended) -> str | None:
 def _growing_queues(run: Ended) -> str | None:
     """An overloaded line delays each message more than the last. A slow one that keeps up does not."""
     delays_s, rounds = run.watch.longest_delays_s(_PARTS), run.summary["rounds"]
-    if rounds < _FEWEST_ROUNDS or not delays_s[1] or (delays_s[1:] <= _GROWTH * delays_s[:-1]).any():
+    if rounds < _FEWEST_ROUNDS or len(delays_s) < _FEWEST_PARTS or (delays_s[1:] <= _GROWTH * delays_s[:-1]).any():
         return None
     if delays_s[-1] - delays_s[1] < _ROUNDS_BEHIND * run.summary["time_s"] / rounds:
         return None

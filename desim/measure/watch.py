@@ -19,7 +19,8 @@ class Watch:
         self.contact_round = np.zeros((2, nodes), dtype=np.int64)  # Of the latest message that arrived.
         self.missed = np.zeros((2, nodes), dtype=np.int64)  # The messages of later rounds, which did not.
         self._flying: tuple[Array, ...] = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool)  # Id, sent_s, is_ack.
-        self._longest_s, self._bin_s = np.zeros(_BINS), 1e-9  # The longest delay, by time of arrival.
+        self._longest_s, self._bin_s = np.zeros(_BINS), 1e-9  # The longest delay, by time of sending.
+        self._cut_off_s = np.inf  # When the first message left that the run's end cut off.
 
     def add(self, rows: Mapping[str, Array]) -> None:
         """The next events, by column, with the codes of trace/events.py."""
@@ -33,7 +34,8 @@ class Watch:
         self._flying = tuple(np.delete(column, ended) for column in (ids, sent_s, is_ack))
 
         arrived, cut_off = ends["kind"] == KIND["deliver"], ends["reason"] == REASON["run_ended"]
-        self._note_delays(ends["time_s"][arrived], (ends["time_s"] - sent_s[ended])[arrived])
+        self._note_delays(sent_s[ended][arrived], (ends["time_s"] - sent_s[ended])[arrived])
+        self._cut_off_s = sent_s[ended][cut_off].min(initial=self._cut_off_s)
         direct, count = ends["target"] == NULL, len(self.timely)
         target, origin = np.where(direct, ends["dst"], ends["target"]), np.where(direct, ends["src"], ends["origin"])
         whole = (target == ends["dst"]) & ~is_ack[ended] & (ends["reason"] != REASON["duplicate"])
@@ -52,9 +54,13 @@ class Watch:
             self.missed[side] += np.bincount(nodes[rounds > self.contact_round[side, nodes]], minlength=count)
 
     def longest_delays_s(self, parts: int) -> Array:
-        """The longest delay of the messages that arrived in each equal part of the time."""
-        used = np.trim_zeros(self._longest_s, "b")
-        return np.array([part.max(initial=0) for part in np.array_split(used, parts)])
+        """The longest delay of the messages sent in each part of the time. Few sendings make fewer parts.
+
+        By time of arrival, any burst would seem to slow down, since its slowest messages arrive last.
+        """
+        known = np.arange(1, _BINS + 1) * self._bin_s <= self._cut_off_s  # Of later ones, only the quick arrived.
+        used = self._longest_s[known & (self._longest_s > 0)]
+        return np.array([part.max() for part in np.array_split(used, parts) if len(part)])
 
     def _note_delays(self, times_s: Array, delays_s: Array) -> None:
         while times_s.max(initial=0) >= _BINS * self._bin_s:

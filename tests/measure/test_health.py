@@ -48,6 +48,20 @@ def test_a_slow_link_or_a_bounded_queue_is_late_but_does_not_grow():
         assert list(signs(ds.DGD(), network, 60, round_s=1)) == ["mostly_late"]
 
 
+class Burst(ds.Algorithm):
+    asynchronous = True
+
+    def run(self, client):
+        for _ in client.rounds():
+            client.broadcast(x=0.0)
+            yield client.sleep(1e-4)
+            client.report(client.initial_model)
+
+
+def test_the_stragglers_of_a_burst_are_no_queue():
+    assert not signs(Burst(), ds.Network(ds.ring(6), ds.Link(ds.Uniform(0, 1))))
+
+
 @pytest.mark.parametrize("algorithm", [ds.DGD(), ds.GossipLearning(), ds.FedAvg(), ds.Swarm()])
 @pytest.mark.parametrize("one_way", [False, True])
 def test_a_client_that_is_cut_off_is_named(algorithm, one_way):
