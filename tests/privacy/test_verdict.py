@@ -100,6 +100,20 @@ def test_a_stop_on_accuracy_pays_for_the_planned_rounds(method):
     )
 
 
+@pytest.mark.parametrize("ending", [{}, {"stop_s": 0.4}, {"stop_accuracy": 0.9}])
+def test_tables_and_plots_show_the_epsilon_of_all_clients_and_end_at_the_summarys(ending):
+    method = ds.FedAvg(1, fraction=0.2, epsilon=200, clipping="difference")
+    whole, sampled = (
+        simulate(method, ds.ring(10), problem=DIGITS, rounds=12, evaluation=ds.Evaluation(clients=clients), **ending)
+        for clients in (None, [1])
+    )
+    total = sampled.summary.epsilon[0]
+    assert sampled.metrics.epsilon.max() < total == whole.summary.epsilon[0] == sampled.privacy().epsilon.iloc[-1]
+    np.testing.assert_allclose(sampled.progress().epsilon, whole.progress().epsilon)
+    assert sampled.plot("privacy").axes[0].lines[0].get_xdata()[-1] == total
+    assert sampled.plot("epsilon", x="time").axes[0].lines[0].get_ydata()[-1] == total
+
+
 def test_a_stop_at_a_set_time_pays_for_what_was_released():
     assert simulate(ds.PrivateDSGD(3.0), rounds=50, stop_s=0.3).summary.epsilon[0] < 1.5
 

@@ -18,6 +18,7 @@ from desim.trace.folder import scan, schema_of
 from desim.views.folder.run_folder import RunFolder
 from desim.views.tables.missing import NEEDS, NotMeasuredError
 from desim.views.tables.scanning import of_kind, rows
+from desim.views.tables.spending import largest_epsilon
 from desim.views.tables.timing import GOES_DOWN
 
 _POINTS_AT_ONCE = 2**12
@@ -40,14 +41,14 @@ def at_times(run: RunFolder, label: str, times_s: np.ndarray, column: str) -> np
     for part in points:
         latest = np.searchsorted(np.asarray(part["time_s"]), times_s * _SAME_TIME, side="right") - 1
         values[latest >= 0] = np.asarray(part[column], dtype=float)[latest[latest >= 0]]
-    return values
+    return largest_epsilon(run, label, "time_s", times_s * _SAME_TIME, values) if column == "epsilon" else values
 
 
 def to_target(run: RunFolder, accuracy: float | None, loss: float | None) -> pd.DataFrame:
     if (accuracy is None) == (loss is None):
         raise SettingError("give one target: to_target(accuracy=0.9) or to_target(loss=0.5)")
     if accuracy is None:
-        column, target = "loss", checks.non_negative("loss", loss)
+        column, target = "loss", checks.finite("loss", loss)
     else:
         column, target = "accuracy", checks.probability("accuracy", accuracy)
     counts, results, measured = ["round", "bytes", "gradients"], [], False

@@ -12,13 +12,14 @@ from desim.views.folder.run_folder import RunFolder, own_measures, remembered
 from desim.views.tables import traffic
 from desim.views.tables.missing import NEEDS, NotMeasuredError
 from desim.views.tables.scanning import Measures, aggregate, node_names, ordered, rows
+from desim.views.tables.spending import largest_epsilon
 
 AVERAGED = ("time_s", "loss", "test_loss", "accuracy", "regret", "static_regret", "consensus_error", "violation")
 
 
 @remembered
 def round_means(run: RunFolder) -> pd.DataFrame:
-    """Each round's model of the server, or else the mean over the clients measured in it; and their largest ε."""
+    """Each round's model of the server, or else the mean over the clients measured in it; and the largest ε of all."""
     averaged = [*AVERAGED, *HELD_OUT, *own_measures(run)]
     clients, servers = _means(run, "metrics", averaged), _means(run, "server_metrics", averaged)
     table = clients.reindex(clients.index.union(servers.index))
@@ -33,6 +34,9 @@ def round_means(run: RunFolder) -> pd.DataFrame:
     # Only the fast clients may have reached a round, or only some have taken part in it.
     table[["time_s", "epsilon"]] = table.groupby("algorithm")[["time_s", "epsilon"]].cummax()
     table["epsilon"] = table["epsilon"].mask(table["clients"] == 0, table.groupby("algorithm")["epsilon"].ffill())
+    for label, own in table.groupby("algorithm"):
+        rounds, measured = own["round"].to_numpy(), own["epsilon"].to_numpy()
+        table.loc[own.index, "epsilon"] = largest_epsilon(run, str(label), "round", rounds, measured)
     return table[["algorithm", "round", *AVERAGED, "epsilon", "clients", *CLIENTS_OWN, *averaged[len(AVERAGED) :]]]
 
 
