@@ -39,6 +39,7 @@ class Made(NamedTuple):
     module: nn.Module
     input_type: type[np.number]  # int64 for a module that takes only tokens, and else float32.
     marked: bool  # Whether the records left their mark on it, as in a layer that scales itself to its first batch.
+    remembers: bool  # Whether a training pass leaves something, in no buffer, that changes the next one.
 
 
 def new_module(model: Architecture | Callable[..., Any], data: Dataset, seed: int) -> Made:
@@ -61,7 +62,20 @@ def new_module(model: Architecture | Callable[..., Any], data: Dataset, seed: in
                 raise SettingError("the model has no parameters to train")
             if isinstance(model, nn.Module):
                 _redraw(module)
-    return Made(module, input_type, marked)
+    remembers = not isinstance(model, Architecture) and _remembers(module, features, seed)
+    return Made(module, input_type, marked, remembers)
+
+
+@torch.no_grad()
+def _remembers(module: nn.Module, features: Array, seed: int) -> bool:
+    """A tensor that is only kept to be looked at, such as an attention map, changes no output."""
+    twin, outputs = _copied(module).train(), []
+    with suppress(Exception):  # `check_fit` names what goes wrong in training.
+        for batch in (features, np.zeros_like(features), features):
+            with seeded(_CPU, seed, "probe"):
+                outputs.append(_outputs(twin, batch))
+    keeps = any(isinstance(value, Tensor | np.ndarray) for part in twin.modules() for value in vars(part).values())
+    return keeps and len(outputs) == 3 and not outputs[0].allclose(outputs[2], rtol=0, atol=0, equal_nan=True)
 
 
 def _copied(module: nn.Module) -> nn.Module:

@@ -23,6 +23,10 @@ from desim.seeds import stream
 from desim.threads import dealt, spread
 
 _FEATURES_AT_ONCE = 2**24  # Full batches are gathered a few clients at a time, or they would copy the data set.
+_REMEMBERING_MODEL = (
+    "The model keeps values from one batch for the next, so one client's records reach another's gradients without "
+    "noise. Let its forward depend on its input and weights alone."
+)
 _FITTED_MODEL = (
     "The model sets its weights or buffers from the first records that it sees, without noise. "
     "Start it from random or public values."
@@ -125,8 +129,8 @@ class NeuralObjective(Objective):
 
         data, self._partition = problem.data, partition
         classes = len(data.classes) if data.classes else None
-        module, input_type, marked = module_setup.new_module(problem.model, data, seed)
-        self.breaches = (*data.breaches, _FITTED_MODEL) if marked else data.breaches
+        module, input_type, marked, remembers = module_setup.new_module(problem.model, data, seed)
+        self.breaches = (*data.breaches, *[_FITTED_MODEL] * marked, *[_REMEMBERING_MODEL] * remembers)
         self.holds_out = problem.held_out > 0
         target_type = np.int64 if classes else np.float32
         self._features, self._targets = np.asarray(data.features, input_type), np.asarray(data.targets, target_type)

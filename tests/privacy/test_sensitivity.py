@@ -31,18 +31,21 @@ def table(folder, changed, settings=PUBLIC):
 
 
 def first_messages(monkeypatch, method, problem, noise):
-    """The run, and each client's first message, when every draw of noise is `noise`."""
-    sent, seal = {}, Turn.seal
+    """The run, and each client's first message that data can reach, when every draw of noise is `noise`."""
+    sent, draws, seal = {}, [], Turn.seal
+    rounds = 2 if isinstance(method, ds.DPPSGD) else 1  # It sends before it steps.
 
     def tapped(self, values):
         message = seal(self, values)
-        sent.setdefault(message.src, np.concatenate([np.ravel(value) for value in values.values()]))
+        if message.round == rounds:
+            sent.setdefault(message.src, np.concatenate([np.ravel(value) for value in values.values()]))
         return message
 
     with monkeypatch.context() as patch:
         patch.setattr(Turn, "seal", tapped)
-        patch.setattr(Release, "standard_noise", lambda self, rng, size: np.full(size, noise))
-        run = simulate(method, ds.complete(3), problem=problem, rounds=1, evaluation=ds.Evaluation(9))
+        patch.setattr(Release, "standard_noise", lambda self, rng, size: draws.append(size) or np.full(size, noise))
+        run = simulate(method, ds.complete(3), problem=problem, rounds=rounds, evaluation=ds.Evaluation(9))
+    assert len(draws) == rows(run, "release").releases.sum()
     return run, sent
 
 
@@ -96,6 +99,10 @@ METHODS = {
     "rotating": lambda a: ds.RotatingDPFedAvg(epsilon=1, adjacency=a),
     "differences": lambda a: ds.FedAvg(epsilon=1, clipping="difference", adjacency=a),
     "models": lambda a: from_afar("model", a),
+    # With so small a step, no gradient depends on the steps before it.
+    "round epsilon": lambda a: ds.DPPSGD(round_epsilon=1, clip=1, adjacency=a),
+    "local steps": lambda a: ds.PrivateDSGD(1.0, step=1e-20, local_steps=3, optimizer=ds.SGD(0.9), adjacency=a),
+    "epochs": lambda a: ds.RotatingDPFedAvg(1e-20, epsilon=1, turns=1, local_epochs=2, proximal=1, adjacency=a),
 }
 
 
@@ -151,6 +158,54 @@ def with_torch():
 def test_other_problems_stay_within_the_allowance(monkeypatch, tmp_path, problem):
     problems = [problem(table(tmp_path, [line])) for line in (OUTLIER, OPPOSITE)]
     assert 0.4 < share_of_allowance(monkeypatch, by_gradient("replace_one", epsilon=1), problems) < 1 + 1e-5
+
+
+def with_batch_norm():
+    return nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.Linear(3, 2))
+
+
+def test_a_client_stays_within_the_allowance_with_adamw_and_its_own_batch_norm(monkeypatch, tmp_path):
+    worlds = [table(tmp_path, [line] * 7) for line in (OUTLIER, OPPOSITE)]
+    problems = [ds.Neural(with_batch_norm, data, batch_norm="local") for data in worlds]
+    method = ds.FedAvg(1, epsilon=1, clipping="difference", optimizer=ds.AdamW(), adjacency="replace_one")
+    assert 0.4 < share_of_allowance(monkeypatch, method, problems) < 1 + 1e-5
+
+
+class Pulled(ds.Problem):
+    dimension = 2
+
+    def __init__(self, pull):
+        self.pulls = [1, pull, 1]
+
+    def loss(self, client, x):
+        return self.pulls[client] * x.sum()
+
+    def gradient(self, client, x):
+        return np.full(2, self.pulls[client])
+
+
+def test_a_problem_of_ones_own_takes_all_of_the_allowance(monkeypatch):
+    method = by_gradient("replace_one", epsilon=1)
+    assert share_of_allowance(monkeypatch, method, [Pulled(1e6), Pulled(-1e6)]) == pytest.approx(1)
+
+
+class InOrder(ds.Split):
+    def assign(self, data, sites, rng):
+        return np.array_split(np.arange(len(data.targets)), len(sites))
+
+
+def test_a_text_stays_within_the_allowance(monkeypatch, tmp_path):
+    def problem(middle):  # Client 1's first record, but for the character that it shares with the one before.
+        (tmp_path / "text").write_text(f"ababababa{middle}ababababababa")
+        return ds.Neural(
+            ds.transformer(8, layers=1), ds.text(tmp_path / "text", 4, test_share=0, alphabet="abc"), split=InOrder()
+        )
+
+    assert (
+        0
+        < share_of_allowance(monkeypatch, by_gradient("replace_one", epsilon=1), [problem("bab"), problem("ccc")])
+        < 1 + 1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -220,6 +275,16 @@ class ScalesItself(nn.Linear):
         return super().forward(x - self.centre)
 
 
+class Remembers(nn.Linear):
+    def __init__(self, share):
+        super().__init__(4, 2)
+        self.share, self.centre = share, 0
+
+    def forward(self, x):
+        centred, self.centre = x - self.share * self.centre, x.mean(0)
+        return super().forward(centred)
+
+
 def test_whatever_else_is_fitted_to_the_records_is_a_breach(tmp_path):
     def breaches(problem):
         return " ".join(problem.build(["0", "1", "2"], 0).breaches)
@@ -227,6 +292,8 @@ def test_whatever_else_is_fitted_to_the_records_is_a_breach(tmp_path):
     data = table(tmp_path, [])
     assert "first records that it sees" in breaches(ds.Neural(ScalesItself, data))
     assert not breaches(ds.Neural(lambda: nn.LazyLinear(2), data))
+    assert "keeps values from one batch" in breaches(ds.Neural(lambda: Remembers(1), data))
+    assert not breaches(ds.Neural(lambda: nn.Sequential(Remembers(0), nn.Dropout()), data))
     assert "NuclearBall" in breaches(ds.MatrixCompletion(np.eye(5)))
     assert not breaches(ds.MatrixCompletion(np.eye(5), ds.NuclearBall(5)))
     rare = table(tmp_path, ["1,50,no,2"], PUBLIC | {"task": "classification"})
