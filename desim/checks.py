@@ -21,6 +21,12 @@ def _real(name: str, value: Any, expected: str) -> float:
     return float(value)
 
 
+def finite(name: str, value: Any) -> float:
+    if math.isinf(number := _real(name, value, "a number")):
+        raise SettingError(f"{name} must be finite, not {value!r}")
+    return number
+
+
 def probability(name: str, value: Any) -> float:
     expected = "a probability between 0 and 1"
     if not 0 <= _real(name, value, expected) <= 1:

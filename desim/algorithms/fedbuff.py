@@ -59,6 +59,8 @@ class FedBuff(Algorithm):
                     if answer["version"] >= version:
                         x, version = answer["x"], answer["version"]
                     answer = yield client.receive(0)
+            if client.latest_round > client.last_round > t + 1 and version <= client.last_round:
+                return client.report(x)  # The server has gone for good, so the remaining rounds never were.
             client.skip_to(client.latest_round - 1)
             client.storage["version"] = version
             client.report(x)

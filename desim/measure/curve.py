@@ -22,7 +22,7 @@ _NOTHING: Scores = {}
 
 def meets(column: str, values: Any, target: float) -> Any:
     """Whether a loss or accuracy is at its target. How a mean was rounded must not decide that."""
-    return values >= target - _ROUNDING if column == "accuracy" else values <= target * (1 + _ROUNDING)
+    return values >= target - _ROUNDING if column == "accuracy" else values <= target + abs(target) * _ROUNDING
 
 
 class Curve:

@@ -59,7 +59,8 @@ def run_text(run: RunFolder) -> str:
 
 def _brief_text(run: RunFolder) -> str:
     """For a scenario that draws its own conclusion, which the notes would push off the screen."""
-    shown = (*BRIEF_COSTS, *["rounds"] * (run.summary["rounds"].nunique() > 1))
+    cut_short = (run.summary["rounds"] != run.info["settings"]["rounds"]).any()
+    shown = (*BRIEF_COSTS, *["rounds"] * bool(cut_short))
     cost = {column: texts for column, texts in cost_cells(run).items() if column.heading in shown}
     notes = [*(f"{label}: {note}" for label, note in cautions(run).items() if note), *sample_notes(run)]
     table = "\n\n".join(_tables(run, result_cells(run), cost))

@@ -14,7 +14,7 @@ import desim as ds
 from desim.data.dataset import Dataset
 
 # In case 24 two rounds end at one instant. In 210 a server reports again before its measured model has been scored.
-CASES = [*range(int(os.environ.get("DESIM_CURVE_CASES", 7))), 24, 210]
+CASES = [*range(int(os.environ.get("DESIM_CURVE_CASES", 10))), 24, 210]
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
 
 _rng = np.random.default_rng(0)
@@ -42,7 +42,10 @@ ALGORITHMS = [
     lambda: ds.FedAvg(0.3, fraction=0.5),
     lambda: ds.GossipLearning(0.3),
     lambda: ds.DGD(0.3),
+    lambda: ds.FedBuff(0.3),
     lambda: ds.FedAvg(0.3),
+    lambda: ds.SCAFFOLD(0.3, fraction=0.5),
+    lambda: ds.LocalSGD(0.3, local_steps=2, retries=1),
     lambda: ds.Swarm(0.3, sync_batches=2, retries=1),
     lambda: ds.RotatingDPFedAvg(0.3),
     ReportsEarly,

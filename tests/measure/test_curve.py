@@ -55,6 +55,28 @@ def test_losing_clients_does_not_look_like_progress():
     assert "No client was up at the end" in " ".join(str(everyone).split())
 
 
+@pytest.mark.parametrize("method", [ds.FedAvg(), ds.FedBuff()])
+def test_rounds_that_a_dead_server_never_held_are_not_counted(method):
+    network = ds.Network(ds.ring(4), ds.Link(0.05), faults=[ds.Crash("server", at_s=0.5)])
+    with pytest.warns(ds.DesimWarning, match="server went down"):
+        run = simulate(method, network=network, rounds=50)
+    assert run.summary.rounds[0] <= run.server_metrics["round"].max() + 1 < 20
+
+
+class BelowZero(ds.Problem):
+    dimension = 1
+
+    def loss(self, client, x):
+        return (x[0] - 1) ** 2 - 5
+
+    def gradient(self, client, x):
+        return 2 * (x - 1)
+
+
+def test_a_loss_below_zero_can_be_a_target():
+    assert simulate(ds.DGD(0.25), problem=BelowZero()).to_target(loss=0.5**4 - 5)["round"][0] == 2
+
+
 def test_messages_under_way_at_the_end_are_not_lost():
     run = simulate(ds.DGD(), link=ds.Link(0.2, loss=0.3), stop_s=1.5)
     reasons = run.events.query("kind == 'drop'").reason.value_counts()
