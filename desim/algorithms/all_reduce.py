@@ -1,6 +1,6 @@
 """A ring all-reduce (Patarasuk and Yuan, 2009), message by message."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class AllReducing(Algorithm):
 
     The model is cut into a piece for each. A piece goes round once to be summed and once more to be handed out, so a
     client sends 2(n − 1) pieces. A lost piece goes no further: those that its mean does not reach keep their own.
+    A client that missed the last round adds nothing to the sums, since its old model would set all the others back.
     """
 
     needs_exact_sums = True
@@ -42,6 +43,7 @@ class AllReducing(Algorithm):
         self.needs_reliable_links = copies == 1 and not retries
 
     def _trained_mean(self, client: Client, x: Array) -> Program:
+        """The mean, and whether the client has only caught up by it."""
         client.skip_to(client.latest_round)
         yield from await_opening(client)
         ring = client.members()
@@ -49,11 +51,14 @@ class AllReducing(Algorithm):
         patience_s = client.training_time_s(batches=self.local_steps) + laps_s
         if client.id not in ring:  # It was down when the ring was formed.
             yield client.receive(2 * patience_s, where=lambda message: False, until_next_round=True)
-            return x
+            return x, True
         x = yield client.train(x, self.step(client.round), batches=self.local_steps, optimizer=self.optimizer)
-        return (yield from self._mean(client, x, ring, patience_s))
+        is_behind = client.storage.get("averaged", 0) < client.round - 1
+        mean = yield from self._mean(client, x, ring, patience_s, is_behind)
+        client.storage["averaged"] = client.round
+        return mean, is_behind
 
-    def _mean(self, client: Client, x: Array, ring: tuple[int, ...], patience_s: float) -> Program:
+    def _mean(self, client: Client, x: Array, ring: tuple[int, ...], patience_s: float, is_behind: bool) -> Program:
         size, place, t = len(ring), ring.index(client.id), client.round
         mean, statistics, last_hop = x.copy(), client.statistics, 2 * (size - 1)
         pieces = list(zip(np.array_split(mean, size), np.array_split(statistics, size), strict=True))
@@ -61,14 +66,16 @@ class AllReducing(Algorithm):
         def is_piece(message: Message) -> bool:
             return message.round == t
 
-        def forward(hop: int, of_model: Array, of_statistics: Array) -> None:
+        def forward(hop: int, of_model: Array, of_statistics: Array, behind: int) -> None:
             if hop <= last_hop:
-                values: dict[str, Array | bytes] = {str(hop): piece(of_model, size)}  # Compression keeps state by name.
+                values: dict[str, Any] = {str(hop): piece(of_model, size)}  # Compression keeps state by name.
+                if behind and hop < size:
+                    values["behind"] = behind
                 if statistics.size:
                     values["statistics"] = of_statistics.tobytes()  # Bytes are not compressed.
                 client.relay(ring[(place + 1) % size], copies=self.copies, retries=self.retries, **values)
 
-        forward(1, *pieces[place])
+        forward(1, *pieces[place], int(is_behind))
         deadline_s, before = client.time_s + patience_s, (ring[place - 1],)
         for _ in range(last_hop):
             message = yield client.receive(
@@ -82,12 +89,14 @@ class AllReducing(Algorithm):
             hop = int(next(iter(message.values)))
             own = pieces[(place - hop) % size]
             parts = [message[str(hop)], np.frombuffer(message.values.get("statistics", b""), statistics.dtype)]
-            if hop < size:
-                parts = [mine + theirs for mine, theirs in zip(own, parts, strict=True)]
+            behind = message.values.get("behind", 0)  # Of the `hop` clients so far. If all are, it holds the first's.
+            if hop < size and not is_behind:
+                parts = [mine + theirs * (behind < hop) for mine, theirs in zip(own, parts, strict=True)]
+            behind += is_behind
             if hop == size - 1:
-                parts = [total / size for total in parts]
+                parts = [total / max(1, size - behind) for total in parts]
             if hop >= size - 1:
                 own[0][:], own[1][:] = parts
-            forward(hop + 1, *parts)
+            forward(hop + 1, parts[0], parts[1], behind)
         client.statistics = statistics
         return mean

@@ -39,7 +39,9 @@ class DiLoCo(AllReducing):
         x = client.initial_model
         state: State = {}
         for _ in client.rounds():
-            mean = yield from self._trained_mean(client, x)
+            mean, was_behind = yield from self._trained_mean(client, x)
+            if was_behind:  # The way from its old model to the mean is no round's change.
+                x, state = mean, {}
             x = client.constraint.project(
                 x - self.outer_optimizer.move(x, x - mean, self.outer_step(client.round), state)
             )

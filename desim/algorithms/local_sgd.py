@@ -30,5 +30,6 @@ class LocalSGD(AllReducing):
     def run(self, client: Client) -> Program:
         x = client.initial_model
         for _ in client.rounds():
-            x = client.constraint.project((yield from self._trained_mean(client, x)))
+            mean, _ = yield from self._trained_mean(client, x)
+            x = client.constraint.project(mean)
             client.report(x)

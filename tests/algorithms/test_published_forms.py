@@ -136,6 +136,17 @@ def test_the_ring_closes_around_a_dead_client(method):
     np.testing.assert_allclose(np.delete(run.models["a"], 2, 0) - np.delete(C, 2, 0).mean(axis=0), 0, atol=1e-5)
 
 
+@pytest.mark.parametrize("late", [[0], [2, 3]])
+@pytest.mark.parametrize("method", [ds.LocalSGD(0.1), ds.DiLoCo(0.1, local_steps=1, optimizer=ds.SGD())])
+def test_late_joiners_take_the_mean_and_do_not_set_it_back(method, late):
+    problem, others = ds.Quadratic(np.tile(C[0], (6, 1))), np.delete(range(6), late)
+    network = ds.Network(ds.complete(6), faults=[ds.Join(client, 0.42) for client in late])
+    joined, unbroken = (simulate(method, ds.complete(6), network=each, problem=problem) for each in (network, None))
+    assert set(joined.metrics.query("round == 10").client) == set(range(6))
+    np.testing.assert_allclose(joined.models["a"][others], unbroken.models["a"][others], atol=1e-12)
+    np.testing.assert_allclose(joined.models["a"][late], unbroken.models["a"][late], rtol=0.1)
+
+
 @pytest.mark.parametrize(
     ("method", "network", "cause"),
     [
