@@ -213,9 +213,14 @@ class _Simulation:
         return Outcome(summary, models, self._ledger, self._path.mailboxes.gathered, self._health(summary), rest)
 
     def _models(self) -> tuple[Array, dict[str, Array]]:
-        setup, models = self._setup, self._reports.models
-        rest = {} if self._statistics is None else {"statistics": np.array(self._statistics.reported)}
-        if setup.has_server and not setup.objective.keeps_statistics_local:
+        """The last that were reported or, under `stop_accuracy`, those whose scores met it."""
+        setup, met = self._setup, self._evaluator.on_target
+        models, rest = [met[node].model if node in met else last for node, last in enumerate(self._reports.models)], {}
+        if self._statistics is not None:
+            reported = enumerate(self._statistics.reported)
+            rest["statistics"] = np.array([met[node].statistics if node in met else last for node, last in reported])
+        has_reported = models[-1] is not setup.objective.initial_model
+        if setup.has_server and has_reported and not setup.objective.keeps_statistics_local:
             rest["server"] = models[-1]
         return np.array(models[: setup.network.clients]), rest
 

@@ -81,6 +81,8 @@ class Evaluator:
         self._unwritten: list[Report] = []  # The server's, which wait for no round to close.
         self._passed_over: dict[int, Report] = {}  # Each node's last report, if it fell between evaluations.
         self._last: dict[int, Report] = {}
+        self._in_curve = dict.fromkeys(self._sampled, self._start)
+        self.on_target: dict[int, Report] = {}  # Each measured node's report that counted when `stop_accuracy` was met.
         self._client_rows, self._server_rows = (
             Rows(label, [*sites, "server"], self.measures, sink and partial(sink, name))
             for name in ("metrics", "server_metrics")
@@ -154,7 +156,9 @@ class Evaluator:
 
     def mark(self, moment: Moment) -> bool:
         """True if the curve has reached `stop_accuracy`."""
-        return self._results.mark(moment)
+        if met := self._results.mark(moment):
+            self.on_target = dict(self._in_curve)
+        return met
 
     def settle(self, final_models: Array) -> None:
         """Close what is open, and measure each node's last model if it fell between evaluations."""
@@ -203,6 +207,7 @@ class Evaluator:
 
     def _enter(self, report: Report) -> None:
         self._unscored.append(report)
+        self._in_curve[report.client] = report
         told = self._told.get(report.client)
         self._results.report(report.client, report.values if told is None else ChainMap(report.values, told))
 

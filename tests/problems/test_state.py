@@ -229,8 +229,23 @@ def test_each_kind_of_network_learns_and_gives_the_summarys_accuracy_in_torch(mo
     assert of_server > 0.85
 
 
+def test_a_run_that_met_its_target_between_evaluations_saves_the_models_that_did():
+    problem = ds.Neural(lambda: normalised(0.5), data := lopsided(), ds.IID(), batch_size=None)
+    settings = {"compute_s": [0.03, 0.07, 0.11], "stop_accuracy": 0.8, "evaluation": ds.Evaluation(every=4)}
+    run = ds.run(ds.Scenario(ds.Network(ds.complete(3)), problem, {"gossip": ds.GossipLearning(0.5)}, **settings))
+    assert run.summary["stopped_by"][0] == "accuracy" and (run.metrics["round"] % 4).any()
+    found = [accuracy(normalised(), run.state_dict("gossip", client), data) for client in range(3)]
+    assert np.mean(found) == pytest.approx(run.summary["accuracy"][0])
+
+
 def test_a_state_dict_that_does_not_exist_is_refused_with_the_cause():
+    class Silent(ds.DGD):
+        def serve(self, server):
+            yield server.sleep(0)
+
     data = random_data((6,))
+    with pytest.raises(ds.DesimError, match="it reported none"):
+        play({"silent": Silent()}, ds.mlp(3), rounds=1).state_dict("silent", "server")
     scenarios = (
         ds.Scenario(ds.Network(ds.ring(3)), problem, {"dgd": ds.DGD()}, rounds=1)
         for problem in (ds.Neural(ds.mlp(3), data), ds.Logistic(data))

@@ -39,7 +39,9 @@ def _number(client: Any, nodes: list[str], label: str) -> int:
     if isinstance(client, Integral) and 0 <= int(client) < len(nodes):
         return int(client)
     if client == "server" and client not in nodes:
-        raise SettingError(f'{label!r} has no server, or none with a whole model, as under batch_norm="local"')
+        raise SettingError(
+            f'{label!r} has no server, or none with a whole model: it reported none, or batch_norm is "local"'
+        )
     if isinstance(client, str):
         return nodes.index(checks.choice("client", client, nodes))
     raise SettingError(f"client must be a site's name, or a number from 0 to {len(nodes) - 1}, not {client!r}")
