@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from scipy import stats
-from support import centres, journeys, rows, simulate
+from support import algorithm, centres, journeys, rows, simulate
 
 import desim as ds
 
@@ -66,6 +66,14 @@ def test_a_users_problem_gives_what_the_built_in_one_does(method):
     np.testing.assert_allclose(own.models["a"], built_in.models["a"], atol=1e-12)
     np.testing.assert_allclose(own.metrics.loss + 100, built_in.metrics.loss, atol=1e-9)
     np.testing.assert_allclose(own.metrics.regret, built_in.metrics.regret, atol=1e-4)
+
+
+def test_a_client_can_ask_for_its_own_loss():
+    def body(client):
+        client.report(client.initial_model, own=(yield client.loss(client.initial_model)))
+
+    run = simulate(algorithm(body), problem=Bowls(), rounds=1)
+    assert run.metrics.sort_values("client").own.tolist() == [Bowls().loss(client, np.zeros(3)) for client in range(5)]
 
 
 @pytest.mark.parametrize(

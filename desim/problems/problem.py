@@ -91,6 +91,9 @@ class _OwnObjective(Objective):
     def losses(self, models: Array, round: int) -> Array:
         return np.array([np.mean([self._loss(client, x) for client in self._clients]) for x in models])
 
+    def client_loss(self, model: Array, client: int, round: int) -> float:
+        return self._loss(client, model)
+
     def test_scores(self, models: Array) -> tuple[None, Array | None]:
         if not hasattr(self._problem, "accuracy"):
             return None, None
