@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from desim.arrays import Array
-from desim.data.dataset import PADDING
 from desim.errors import SettingError
 from desim.problems.backend import Backend, Records
 from desim.problems.base import MIXES_RECORDS
@@ -90,18 +89,18 @@ class TorchBackend(Backend):
         return total.cpu().numpy()
 
     def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, float]:
-        size, predict = sum(self._sizes), self._task.predict
+        size, predict, padding = sum(self._sizes), self._task.predict, self._task.padding
         self._load(model[:size], model[size:] if len(model) > size else None, training=False)
-        total, counted, right, judged = 0.0, 0, 0, 0
+        total, counted, right = 0.0, 0, 0
         with torch.no_grad(), seeded(self._device, self._seed, "evaluation"):
             for x, y in self._chunks(features, targets, _RECORDS_AT_ONCE):
                 outputs, count = outputs_of(self._module(x)), self._task.counted(y)
                 total += float(self._task.loss(outputs, y)) * count
                 counted += count
                 if predict is not None:
-                    right += int((predict(outputs) == y).sum())
-                    judged += int((y != PADDING).sum())
-        return total / counted, right / judged if judged else np.nan
+                    hits = predict(outputs) == y
+                    right += int((hits if padding is None else hits[y != padding]).sum())
+        return total / counted, np.nan if predict is None else right / counted
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.tensor(array, device=self._device)

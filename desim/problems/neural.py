@@ -142,6 +142,7 @@ class NeuralObjective(Objective):
         probe, probe_targets = self._features[: module_setup.PROBE_RECORDS], self._targets[: module_setup.PROBE_RECORDS]
         module_state.settle_norms(module)
         task = module_setup.check_fit(module, problem.loss, probe, probe_targets, classes, seed)
+        self._padding = task.padding
         module_setup.warn_of_sequence_first(module, probe, seed)
         for features in (self._features, self._test[0]):
             if input_type is np.int64 and len(features):
@@ -235,4 +236,4 @@ class NeuralObjective(Objective):
         return self._layout
 
     def facts(self, rounds: int) -> dict[str, Any]:
-        return {**self._partition.facts(), "loss_records": self._loss_records}
+        return {**self._partition.facts(self._padding), "loss_records": self._loss_records}

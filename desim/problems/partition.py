@@ -59,8 +59,8 @@ class Partition:
         counts = np.array([np.bincount(self.data.targets[rows], minlength=len(classes)) for rows in self.rows])
         return dict(zip(classes, counts.T, strict=True))
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self, padding: int | None = PADDING) -> dict[str, Any]:
         if self.data.classes is None or not len(self.data.test_targets):
             return {}
-        targets = self.data.test_targets[self.data.test_targets != PADDING]
+        targets = self.data.test_targets[self.data.test_targets != padding]
         return {"chance_accuracy": float(np.bincount(targets).max() / len(targets))}

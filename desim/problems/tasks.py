@@ -10,33 +10,48 @@ from torch import Tensor
 from torch.nn import functional
 
 from desim.data.dataset import PADDING
-from desim.errors import SettingError
+from desim.errors import SettingError, warn
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 _Layout = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
-_RESHAPES = ("View", "Squeeze", "Unsqueeze", "Select", "Reshape")  # How the names of such autograd steps begin.
+# How the names of autograd's steps begin: those that give a probability, and those that leave it one.
+_SQUASHES = ("Sigmoid", "Hardsigmoid", "Softmax")
+_KEEPS_RANGE = ("View", "Squeeze", "Unsqueeze", "Select", "Slice", "Reshape", "Clamp", "Clone", "ToCopy")
+_SPECIAL_TOKENS = 4  # Vocabularies have their padding among so many first tokens, or last.
 
 
 @dataclass(frozen=True)
 class Task:
     loss: Loss  # A batch's mean.
     predict: Callable[[Tensor], Tensor] | None = None  # None for regression, and for outputs that only the loss reads.
-    padded: bool = False  # Whether a target may be PADDING.
+    padding: int | None = None  # The target that marks a position without one, where there may be such.
     plain: bool = False  # Whether it is the default loss, on one class or number a record.
 
     def counted(self, targets: Tensor) -> int:
         """What the loss is a mean over, in proportion."""
-        return int((targets != PADDING).sum()) if self.padded else len(targets)
+        return len(targets) if self.padding is None else int((targets != self.padding).sum())
 
 
 def fit_task(outputs: Tensor, targets: Tensor, classes: int | None, own: Loss | None) -> Task:
     """From a training pass over a few records."""
+    task = _fitting(outputs, targets, classes, own)
+    if own is not None:
+        once, twice = (_value(task.loss, torch.cat(n * [outputs]), torch.cat(n * [targets])) for n in (1, 2))
+        if once and math.isclose(twice, 2 * once, rel_tol=1e-4):
+            warn("the loss is a sum over a batch, so steps and reported losses grow with its size. Give the mean")
+    return task
+
+
+def _fitting(outputs: Tensor, targets: Tensor, classes: int | None, own: Loss | None) -> Task:
     shape, steps = tuple(outputs.shape[1:]), tuple(targets.shape[1:])
     if classes is None:
         if own is None and shape not in (steps, (*steps, 1)):
             raise _misfit(shape, f"{steps}, as its targets have" if steps else "one, for regression")
-        return Task(_working(own or functional.mse_loss, [_column], outputs, targets), plain=not (own or steps))
+        loss = _working(own or functional.mse_loss, [_column], outputs, targets)
+        if own and shape == (*steps, 1) and _mixes_up(loss, outputs, targets):  # It makes a column of the targets.
+            loss = _working(own, [_as_given], outputs, targets)
+        return Task(loss, plain=not (own or steps))
     if classes == 2 and shape in (steps, (*steps, 1)):
         return _one_output(outputs, targets, own)
     if not steps and shape == (classes,):
@@ -45,7 +60,7 @@ def fit_task(outputs: Tensor, targets: Tensor, classes: int | None, own: Loss | 
     # A sequence's classes are token numbers, and a model may know more tokens than the data shows.
     for axis, rest in ((-1, shape[:-1]), (1, shape[1:])):
         if steps and rest == steps and outputs.shape[axis] >= classes:
-            return _sequence(outputs, targets, own, axis)
+            return _sequence(outputs, targets, classes, own, axis)
     if own is None:
         at_each = f", at each of {' × '.join(map(str, steps))} positions" if steps else ""
         raise _misfit(shape, f"one for each of {classes} classes{at_each}")
@@ -94,20 +109,44 @@ def _working(loss: Loss, layouts: list[_Layout], outputs: Tensor, targets: Tenso
     raise SettingError(f"loss(outputs, targets) must give a tensor, but failed: {errors[0]}") from errors[0]
 
 
-def _sequence(outputs: Tensor, targets: Tensor, own: Loss | None, axis: int) -> Task:
+def _sequence(outputs: Tensor, targets: Tensor, classes: int, own: Loss | None, axis: int) -> Task:
     def as_rows(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return outputs.movedim(axis, -1).flatten(0, -2), targets.flatten()
 
     loss = own or functional.cross_entropy
-    return Task(_working(loss, _layouts(loss, as_rows), outputs, targets), lambda out: out.argmax(axis), padded=True)
+    mean = _working(loss, _layouts(loss, as_rows), outputs, targets)
+    usual = (getattr(loss, "ignore_index", 0), *range(min(classes, _SPECIAL_TOKENS)), classes - 1)
+    ignored = (token for token in usual if own and token >= 0 and _ignores(mean, token, outputs, targets))
+    return Task(mean, lambda out: out.argmax(axis), next(ignored, PADDING))
+
+
+def _ignores(loss: Loss, token: int, outputs: Tensor, targets: Tensor) -> bool:
+    """Outputs that favour no class have a loss, unless all their targets are left out of it."""
+    level = torch.full_like(outputs, -1)
+    return _value(loss, level, targets) > 0 and not _value(loss, level, torch.full_like(targets, token)) > 0
+
+
+def _value(loss: Loss, outputs: Tensor, targets: Tensor) -> float:
+    """NaN for made-up tensors that the loss will not take."""
+    try:
+        return float(loss(outputs, targets).detach())
+    except (RuntimeError, ValueError, IndexError):
+        return math.nan
+
+
+def _mixes_up(loss: Loss, outputs: Tensor, targets: Tensor) -> bool:
+    """A column less a row compares every output with every target, and then their order makes no difference."""
+    outputs, targets = torch.full_like(outputs, 0.6), torch.ones_like(targets)
+    outputs[0], targets[0] = 0.3, 0
+    in_order, turned = (_value(loss, outputs, each) for each in (targets, targets.flip(0)))
+    return len(targets) > 1 and 0 < abs(in_order) < math.inf and math.isclose(in_order, turned, rel_tol=1e-6)
 
 
 def _one_output(outputs: Tensor, targets: Tensor, own: Loss | None) -> Task:
     """Two classes told apart by one number, which is a logit or else a probability."""
-    padded = targets.ndim > 1
     if own is None:
         by_entry: Any = functional.binary_cross_entropy_with_logits
-        if is_probability := _ends_in_sigmoid(outputs):
+        if is_probability := _is_squashed(outputs):
             by_entry = functional.binary_cross_entropy
 
         def unpadded(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -118,25 +157,22 @@ def _one_output(outputs: Tensor, targets: Tensor, own: Loss | None) -> Task:
         loss: Loss = unpadded
     else:
         loss = _working(own, _layouts(own, _like_outputs), outputs, targets)
-        is_probability = _ends_in_sigmoid(outputs) or not _reads_logits(loss, outputs, targets)
+        if _mixes_up(loss, outputs, targets):
+            loss = _working(own, [_like_outputs], outputs, targets)
+        below, at_zero, above = (_value(loss, torch.full_like(outputs, x), 0 * targets) for x in (-1.0, 0.0, 2.0))
+        if below == at_zero == above:
+            raise SettingError(
+                "the loss is the same for any output of class 0. The model has one output and the targets are 0 and 1, "
+                "which suits nn.BCEWithLogitsLoss()"
+            )
+        # Only a loss on logits finds -1 a better output for class 0 than 0.
+        is_probability = _is_squashed(outputs) or not below < at_zero
     threshold, steps = 0.5 if is_probability else 0.0, targets.shape[1:]
-    return Task(loss, lambda outputs: (outputs > threshold).reshape(-1, *steps), padded)
+    return Task(loss, lambda outputs: (outputs > threshold).reshape(-1, *steps), PADDING if steps else None)
 
 
-def _ends_in_sigmoid(outputs: Tensor) -> bool:
+def _is_squashed(outputs: Tensor) -> bool:
     step = outputs.grad_fn
-    while step is not None and step.name().startswith(_RESHAPES):
+    while step is not None and step.name().startswith(_KEEPS_RANGE):
         step = step.next_functions[0][0]
-    return step is not None and step.name().startswith("Sigmoid")
-
-
-def _reads_logits(loss: Loss, outputs: Tensor, targets: Tensor) -> bool:
-    """Only a loss on logits finds -1 a better output for class 0 than 0."""
-
-    def at(output: float) -> float:
-        try:
-            return float(loss(torch.full_like(outputs, output), torch.zeros_like(targets)).detach())
-        except (RuntimeError, ValueError):
-            return math.nan
-
-    return at(-1.0) < at(0.0)
+    return step is not None and step.name().startswith(_SQUASHES)

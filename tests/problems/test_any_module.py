@@ -1,5 +1,7 @@
 """Tokens, sequences, tied weights and single outputs, each against plain torch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -46,6 +48,26 @@ def test_sequences_of_tokens_give_torchs_gradients_and_scores(make, loss):
     assert accuracy == pytest.approx((outputs.argmax(2) == targets)[targets >= 0].float().mean().item())
 
 
+@pytest.mark.parametrize(
+    ("loss", "pad"),
+    [
+        (nn.CrossEntropyLoss(ignore_index=5), 5),
+        (lambda outputs, targets: functional.cross_entropy(outputs.transpose(1, 2), targets, ignore_index=0), 0),
+    ],
+)
+def test_a_token_that_the_loss_leaves_out_counts_in_no_score(loss, pad):
+    def padded_with(mark):
+        data = token_data()
+        parts = data.targets, data.test_targets
+        targets, test_targets = (np.where((part < 0) | (part == pad), mark, part) for part in parts)
+        return replace(data, targets=targets, test_targets=test_targets)
+
+    own, models = setting(Recurrent, padded_with(pad), loss=loss)[:2]
+    usual = setting(Recurrent, padded_with(-100))[0]
+    np.testing.assert_allclose(own.test_scores(models), usual.test_scores(models), rtol=1e-6)
+    assert own.facts(1) == usual.facts(1)
+
+
 def test_classes_may_come_before_positions_as_torchs_losses_have_them():
     usual, turned = (setting(make, token_data())[:2] for make in (Recurrent, ClassesFirst))
     np.testing.assert_allclose(usual[0].test_scores(usual[1]), turned[0].test_scores(turned[1]), rtol=1e-6)
@@ -71,6 +93,15 @@ def squeezing(outputs, targets):
     return functional.binary_cross_entropy_with_logits(outputs[:, 0], targets.float())
 
 
+def broadcasting(outputs, targets):
+    return functional.softplus(outputs) - outputs * targets
+
+
+class Clamped(nn.Module):
+    def forward(self, x):
+        return x.sigmoid().clamp(1e-6, 1 - 1e-6)
+
+
 def squared(outputs, targets):
     return (outputs[:, 0] - targets).square()
 
@@ -82,7 +113,9 @@ def squared(outputs, targets):
         (nn.Flatten(0), None, 0),
         (nn.Identity(), nn.BCEWithLogitsLoss(), 0),
         (nn.Identity(), squeezing, 0),
+        (nn.Identity(), broadcasting, 0),
         (nn.Sigmoid(), None, 0.5),
+        (Clamped(), None, 0.5),
         (nn.Sigmoid(), nn.BCELoss(), 0.5),
         (nn.Identity(), squared, 0.5),
     ],
@@ -101,6 +134,17 @@ def test_one_output_tells_two_classes_apart(last, loss, threshold):
         probabilities = outputs if threshold else outputs.sigmoid()
         expected = functional.binary_cross_entropy(probabilities, torch.tensor(data.test_targets).float())
         assert test_loss == pytest.approx(expected.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", [nn.CrossEntropyLoss(), nn.SoftMarginLoss()])
+def test_a_loss_that_cannot_learn_from_one_output_is_refused(loss):
+    with pytest.raises(SettingError, match="same for any output of class 0"):
+        ds.Neural(nn.Linear(6, 1), random_data((6,), 2), loss=loss).build(SITES, 0)
+
+
+def test_a_summed_loss_is_warned_of():
+    with pytest.warns(ds.DesimWarning, match="sum over a batch"):
+        ds.Neural(nn.Linear(6, 4), random_data((6,)), loss=nn.CrossEntropyLoss(reduction="sum")).build(SITES, 0)
 
 
 def test_several_quantities_a_record_are_a_regression():

@@ -61,7 +61,7 @@ def test_clipped_sums_equal_opacus(make, norm):
         np.testing.assert_allclose(objective.clipped_sums(model[None], [batch], clip, norm)[0], expected, atol=2e-4)
 
 
-@pytest.mark.parametrize("loss", [None, nn.L1Loss()])
+@pytest.mark.parametrize("loss", [None, nn.L1Loss(), lambda outputs, targets: (outputs - targets[:, None]).abs()])
 def test_regression_compares_each_output_with_its_own_target(loss):
     def make():
         return nn.Sequential(nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, 1))
