@@ -176,17 +176,23 @@ def check_tokens(module: nn.Module, features: Array, seed: int) -> None:
 
 
 @torch.no_grad()
-def warn_of_sequence_first(module: nn.Module, features: Array, seed: int) -> None:
-    """Such a layer, if fed records first, runs along the batch without an error."""
-    if all(getattr(part, "batch_first", True) for part in module.modules()) or len(features) < 2:
+def warn_of_unsteady_outputs(module: nn.Module, features: Array, seed: int) -> None:
+    """In evaluation they should follow from the record alone. A recurrent layer runs along a batch with no error."""
+    if len(features) < PROBE_RECORDS:
         return
     with seeded(_CPU, seed, "probe"):
-        together, without_first = _outputs(module.eval(), features)[1:], _outputs(module, features[1:])
-    if together.shape != without_first.shape or not torch.allclose(together, without_first, rtol=1e-3, atol=1e-5):
+        together, again, without_first = (_outputs(module.eval(), part) for part in (features, features, features[1:]))
+    if not _alike(together, again):
+        warn("the model's outputs are random in evaluation too, and so are its scores. Give F.dropout training=")
+    elif not _alike(together[1:], without_first):
         warn(
             "a record's outputs depend on the other records of its batch, so scores are misleading. Records come "
-            "first in the model's input: give its recurrent and attention layers batch_first=True"
+            "first in the model's input: recurrent and attention layers need batch_first=True, and three axes"
         )
+
+
+def _alike(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and torch.allclose(first, second, rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 def check_lone_record(module: nn.Module, features: Array, why: str, seed: int) -> None:

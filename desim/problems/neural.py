@@ -143,7 +143,7 @@ class NeuralObjective(Objective):
         module_state.settle_norms(module)
         task = module_setup.check_fit(module, problem.loss, probe, probe_targets, classes, seed)
         self._padding = task.padding
-        module_setup.warn_of_sequence_first(module, probe, seed)
+        module_setup.warn_of_unsteady_outputs(module, probe, seed)
         for features in (self._features, self._test[0]):
             if input_type is np.int64 and len(features):
                 module_setup.check_tokens(module, features, seed)

@@ -163,9 +163,27 @@ def test_sequences_are_split_by_their_place(split):
     assert isinstance(split, ds.Dirichlet) or all(np.ptp(own) == 79 for own in rows)
 
 
-def test_a_layer_that_runs_along_the_batch_is_named():
-    with pytest.warns(ds.DesimWarning, match="batch_first=True"):
-        ds.Neural(lambda: Recurrent(batch_first=False), token_data()).build(SITES, 0)
+class WithoutPositions(nn.GRU):
+    def forward(self, x):
+        return super().forward(x)[0]
+
+
+class AlwaysDropping(nn.Linear):
+    def forward(self, x):
+        return super().forward(functional.dropout(x))
+
+
+@pytest.mark.parametrize(
+    ("make", "data", "cause"),
+    [
+        (lambda: Recurrent(batch_first=False), token_data(), "batch_first=True"),
+        (lambda: WithoutPositions(6, 4, batch_first=True), random_data((6,)), "three axes"),
+        (lambda: AlwaysDropping(6, 4), random_data((6,)), "random in evaluation"),
+    ],
+)
+def test_outputs_that_do_not_follow_from_the_record_are_named(make, data, cause):
+    with pytest.warns(ds.DesimWarning, match=cause):
+        ds.Neural(make, data).build(SITES, 0)
 
 
 @pytest.mark.parametrize(
