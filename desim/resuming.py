@@ -3,12 +3,11 @@
 An algorithm is a generator, which cannot be saved. So those that had ended are kept, and the others begin again.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from desim.errors import FileError
+from desim.errors import FileError, warn
 from desim.fingerprint import of_value
 from desim.scenario import Scenario
 from desim.trace import parts, states
@@ -44,8 +43,8 @@ class Earlier:
         entries = self.info["algorithms"]
         return list(entries if self.is_complete else entries[: self.info["checkpoint"]["algorithms"]])
 
-    def check_same(self, info: dict[str, Any], source: str | None, built: Mapping[str, str]) -> None:
-        """`built` has the new run's digests. The code of an algorithm that had not ended may have been mended."""
+    def check_same(self, info: dict[str, Any], source: str | None) -> None:
+        """`info` is the new run's. The code of an algorithm that had not ended may have been mended."""
         if not self.is_complete and "checkpoint" not in self.info:
             raise self._refusal("the desim that wrote it kept no checkpoint")
         before, now = (self._facts(each) for each in (self.info, info))
@@ -57,10 +56,12 @@ class Earlier:
             copy = self.folder / SCENARIO_COPY
             if source is not None and copy.is_file() and copy.read_text(encoding="utf-8") != source:
                 raise self._refusal("the scenario file has changed")
-        elif self.ended:
+            if not self.info.get("digests"):
+                warn(f"{self.folder} is complete, and is kept. Its settings are these, but its data were not compared")
+        if self.ended:
             others = {f"algorithm {entry['label']!r}" for entry in info["algorithms"][len(self.ended) :]}
-            for name, digest in self.info["checkpoint"]["digests"].items():
-                if name not in others and built.get(name) != digest:
+            for name, digest in self.info.get("digests", {}).items():
+                if name not in others and info["digests"].get(name) != digest:
                     raise self._refusal(f"the data or code of its {name} has changed")
 
     def _facts(self, info: dict[str, Any]) -> dict[str, Any]:
@@ -86,7 +87,7 @@ class Earlier:
             "algorithms": self.ended + info["algorithms"][len(self.ended) :],
             "measures": self.info["measures"],
             "warnings": info["warnings"] + checkpoint["warnings"],
-            "checkpoint": checkpoint | {"digests": info["checkpoint"]["digests"]},
+            "checkpoint": checkpoint,
         }
 
     def kept_files(self) -> list[str]:

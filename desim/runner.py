@@ -80,15 +80,13 @@ def run(
             info = manifest.manifest(plan, origin, knobs)
         for setup, entry in zip(plan.setups, info["algorithms"], strict=True):
             entry["engine"], entry["engine_reason"] = choose(built, setup)
-        built_from = digests(built) if out is not None and len(plan.setups) > 1 else {}
+        info["digests"] = digests(built) if resume or (out is not None and len(plan.setups) > 1) else {}
         for text in info["warnings"]:
             warn(text)
         folder = Path(tempfile.mkdtemp(prefix="desim-")) if out is None else Path(out)
         try:
             source = origin.source if isinstance(origin, ScenarioFile) else None
-            _Recording(plan, info, folder, built_from).record(
-                source, overwrite=overwrite, resume=resume, progress=progress
-            )
+            _Recording(plan, info, folder).record(source, overwrite=overwrite, resume=resume, progress=progress)
         except BaseException:
             if out is None:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -125,8 +123,8 @@ def one_blas_thread() -> threadpool_limits:
 class _Recording:
     """Until the run is complete, run.json has a `checkpoint`: how far all had come when the last algorithm ended."""
 
-    def __init__(self, plan: Plan, info: dict[str, Any], folder: Path, digests: dict[str, str]) -> None:
-        self._plan, self._info, self._folder, self._digests = plan, info, folder, digests
+    def __init__(self, plan: Plan, info: dict[str, Any], folder: Path) -> None:
+        self._plan, self._info, self._folder = plan, info, folder
         self._summary: list[dict[str, Any]] = []
         self._graphs_written, self._foreseen = 0, len(info["warnings"])
         self._checkpoint({})
@@ -136,7 +134,7 @@ class _Recording:
             with closing(RunWriter(self._folder, overwrite=overwrite or resume)) as writer:
                 earlier = Earlier.find(self._folder) if resume else None
                 if earlier is not None:
-                    earlier.check_same(self._info, source, self._digests)
+                    earlier.check_same(self._info, source)
                     if earlier.is_complete:
                         return
                 kept = self._take_over(earlier) if earlier is not None and earlier.ended else []
@@ -183,7 +181,7 @@ class _Recording:
 
     def _checkpoint(self, parts: dict[str, int]) -> None:
         so_far = {"algorithms": len(self._summary), "warnings": self._info["warnings"][self._foreseen :]}
-        self._info["checkpoint"] = so_far | {"graphs": self._graphs_written, "parts": parts, "digests": self._digests}
+        self._info["checkpoint"] = so_far | {"graphs": self._graphs_written, "parts": parts}
 
     def _write_summary(self, writer: RunWriter) -> None:
         columns = schema.with_measures(schema.SUMMARY, self._info["measures"])

@@ -114,6 +114,8 @@ def test_another_run_is_refused_and_nothing_is_lost(tmp_path, monkeypatch):
         assert contents(tmp_path) == before
     mended = play(scenario(last_step=0.2), tmp_path, resume=True)
     np.testing.assert_array_equal(mended.models["last"], ds.run(scenario(last_step=0.2), only="last").models["last"])
+    with pytest.raises(ds.DesimError, match="its problem"):  # Nor may a complete run answer for other data.
+        play(scenario(last_step=0.2, centre=2), tmp_path, resume=True)
 
 
 def test_the_command_finds_the_unfinished_run(tmp_path, monkeypatch):
