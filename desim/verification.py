@@ -107,6 +107,8 @@ def _table_difference(name: str, original: Run, again: Run, whole: bool) -> str 
         if not left.equals(right):
             for offset, (before, after) in enumerate(zip(left.to_pylist(), right.to_pylist(), strict=True)):
                 if before != after:
+                    if name == "waits" and before["algorithm"] not in set(original.summary["algorithm"]):
+                        return None  # The interruption cut these short.
                     columns = ", ".join(column for column in before if before[column] != after[column])
                     return _report(name, row + offset, f"in {columns}", before, after)
         row += length
