@@ -27,6 +27,7 @@ class Side(NamedTuple):
     tool: str  # sides/with_TOOL.py
     work: str
     rounds: int
+    engine: str | None = None  # One to ask desim for.
 
 
 class Row(NamedTuple):
@@ -36,18 +37,23 @@ class Row(NamedTuple):
     ours: Side
 
 
+MESSAGES, QUADRATIC = ("DGD, 1,000 clients", "messages"), ("DGD, quadratic", "client-rounds")
+LOSSY_CNN = "DGD, CNN, 20% loss", "batches"
+TEXTBOOK, TVOPT, TORCH = Side("simpy", "textbook", 25), Side("tvopt", "dgd", 300), Side("torch", "loop", 20)
+# The faster side does more rounds, so that each takes a few seconds.
 ROWS = {
-    "simpy": Row("DGD, 1,000 clients", "messages", Side("simpy", "textbook", 25), Side("desim", "messages", 25)),
-    "lean-simpy": Row("DGD, lean peer", "messages", Side("simpy", "lean", 25), Side("desim", "messages", 25)),
+    "simpy": Row(*MESSAGES, TEXTBOOK, Side("desim", "messages", 200)),
+    "simpy-event": Row(*MESSAGES, TEXTBOOK, Side("desim", "messages", 25, "event")),
+    "lean-simpy": Row("DGD, lean peer", "messages", Side("simpy", "lean", 25), Side("desim", "messages", 200)),
     "gossipy": Row("Gossip, softmax", "client-rounds", Side("gossipy", "gossip", 15), Side("desim", "gossip", 80)),
-    "flower": Row("FedAvg, softmax", "client-rounds", Side("flower", "fedavg", 10), Side("desim", "fedavg", 100)),
-    "tvopt": Row("DGD, quadratic", "client-rounds", Side("tvopt", "dgd", 300), Side("desim", "quadratic", 300)),
-    "decent-bench": Row(
-        "DGD, quadratic", "client-rounds", Side("decent_bench", "dgd", 300), Side("desim", "quadratic", 300)
-    ),
-    "numpy": Row("DGD, quadratic", "client-rounds", Side("numpy", "dgd", 3000), Side("desim", "quadratic", 300)),
-    "cnn": Row("DGD, CNN", "batches", Side("torch", "loop", 20), Side("desim", "cnn", 40)),
-    "lossy-cnn": Row("DGD, CNN, 20% loss", "batches", Side("torch", "loop", 20), Side("desim", "lossy_cnn", 30)),
+    "flower": Row("FedAvg, softmax", "client-rounds", Side("flower", "fedavg", 10), Side("desim", "fedavg", 200)),
+    "tvopt": Row(*QUADRATIC, TVOPT, Side("desim", "quadratic", 2000)),
+    "tvopt-event": Row(*QUADRATIC, TVOPT, Side("desim", "quadratic", 300, "event")),
+    "decent-bench": Row(*QUADRATIC, Side("decent_bench", "dgd", 300), Side("desim", "quadratic", 2000)),
+    "numpy": Row(*QUADRATIC, Side("numpy", "dgd", 20_000), Side("desim", "quadratic", 2000)),
+    "cnn": Row("DGD, CNN", "batches", TORCH, Side("desim", "cnn", 40)),
+    "lossy-cnn": Row(*LOSSY_CNN, TORCH, Side("desim", "lossy_cnn", 30)),
+    "lossy-cnn-stacked": Row(*LOSSY_CNN, TORCH, Side("desim", "lossy_cnn", 30, "stacked")),  # Too small for "auto".
 }
 
 
@@ -95,6 +101,7 @@ def run_side(side: Side, options: argparse.Namespace) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch) / "result.json"
         command = [*isolation, python, HERE / "sides" / f"with_{side.tool}.py", side.work, str(side.rounds), result]
+        command += [side.engine] if side.engine else []
         paths = os.pathsep.join(
             map(str, [HERE / "sides", HERE.parent])
         )  # This checkout's desim, whichever is installed.
@@ -117,18 +124,20 @@ def compare(row: Row, options: argparse.Namespace) -> list[str]:
     ratios = [rate([mine]) / rate([peers]) for peers, mine in turns]
     spread = f"{min(ratios):.3g} to {max(ratios):.3g}"
     rates = f"{rate(theirs):,.0f} | {rate(ours):,.0f} | {rate(ours) / rate(theirs):.3g}× | {spread}"
-    print(f"| {row.title} | {row.peer.tool} | {row.unit}/s | {rates} |", flush=True)
-    if row.peer.work == "textbook":
+    print(f"| {row.title} | {peer.tool} | {ours[0]['engine']} | {row.unit}/s | {rates} |", flush=True)
+    if row.peer == TEXTBOOK and desim.engine == "event":
         bare = rate([run_side(Side("simpy", "bare", 4 * peer.rounds), options)])
         events = rate(ours) * 5 / 4  # Four deliveries and one computation a client and round.
-        return [f"Bare SimPy does {bare:,.0f} events/s, and desim {events:,.0f}: {events / bare:.0%} of that."]
+        return [
+            f"Bare SimPy does {bare:,.0f} events/s, and the event engine {events:,.0f}: {events / bare:.0%} of that."
+        ]
     if theirs[0].get("models"):
         if peer.rounds > desim.rounds:
             theirs = [run_side(peer._replace(rounds=desim.rounds), options)]
         elif desim.rounds > peer.rounds:
             ours = [run_side(desim._replace(rounds=peer.rounds), options)]
         difference = np.abs(np.subtract(ours[0]["models"], theirs[0]["models"])).max()
-        note = f"After the same rounds, desim's and {peer.tool}'s models differ by at most {difference:.1e}."
+        note = f"The {ours[0]['engine']} engine's and {peer.tool}'s models differ by at most {difference:.1e}."
         return [note] if difference < ROUNDING else sys.exit(f"{note} So the two do not do the same work.")
     return []
 
@@ -149,8 +158,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"unknown row {unknown[0]!r}; choose from {', '.join(ROWS)}")
-    print("| Work | Peer | Unit | Peer's rate | desim's rate | Ratio | Single turns |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Work | Peer | Engine | Unit | Peer's rate | desim's rate | Ratio | Single turns |")
+    print("|---|---|---|---|---|---|---|---|")
     notes = []
     for name in options.rows or ROWS:
         cause = why_left_out(ROWS[name].peer.tool, options)

@@ -24,60 +24,64 @@ def images(clients: int, *shape: int) -> ds.Dataset:
     return ds.Dataset("images", pixels, labels, pixels[:0], labels[:0], classes=tuple("0123456789"))
 
 
-def measure(scenario: Callable[..., ds.Scenario], rounds: int, per_round: int) -> dict:
-    """A run of 1 + `rounds` rounds less a run of one, which takes off the set-up.
+def measure(scenario: Callable[..., ds.Scenario], rounds: int, engine: str, per_round: int) -> dict:
+    """A run of 1 + `rounds` rounds less a run of one on the same engine, which takes off the set-up.
 
     The peers evaluate nothing. Here one client is evaluated once, in both runs.
     """
 
-    def timed(length: int) -> tuple[float, np.ndarray]:
-        built = scenario(rounds=length, evaluation=ds.Evaluation(every=length, clients=1))
+    def timed(length: int, engine: str) -> tuple[float, np.ndarray, str]:
+        built = scenario(rounds=length, evaluation=ds.Evaluation(every=length, clients=1), engine=engine)
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
             run = ds.run(built, folder, overview=False)
-            return time.perf_counter() - began, np.array(run.models["it"])
+            return time.perf_counter() - began, np.array(run.models["it"]), run.info["algorithms"][0]["engine"]
 
-    timed(1)  # Imports.
-    set_up_s = min(timed(1)[0] for _ in range(2))
-    whole_s, models = timed(rounds + 1)
+    timed(1, engine)  # Imports.
+    whole_s, models, used = timed(rounds + 1, engine)
+    set_up_s = min(timed(1, used)[0] for _ in range(2))
     if whole_s < 2 * set_up_s:  # The difference would be mostly noise, so the set-up counts against desim.
         set_up_s = 0
-    return {"count": per_round * rounds, "seconds": whole_s - set_up_s, "models": models}
+    return {"count": per_round * rounds, "seconds": whole_s - set_up_s, "models": models, "engine": used}
 
 
-def messages(rounds: int) -> dict:
+def messages(rounds: int, engine: str = "auto") -> dict:
     clients = work.MESSAGING_CLIENTS
     network, problem = ring(clients, ds.Link(latency_s=LATENCY_S)), ds.Quadratic(work.centres(clients, 8))
     scenario = partial(ds.Scenario, network, problem, {"it": ds.DGD(step=work.STEP)}, patience_s=work.PATIENCE_S)
-    return measure(scenario, rounds, 4 * clients) | {"models": None}
+    return measure(scenario, rounds, engine, 4 * clients) | {"models": None}
 
 
-def gossip(rounds: int) -> dict:
+def gossip(rounds: int, engine: str = "auto") -> dict:
     clients = work.SOFTMAX_CLIENTS
     problem = ds.Logistic(images(clients, 784), batch_size=work.BATCH)
     scenario = partial(ds.Scenario, ring(clients), problem, {"it": ds.GossipLearning(step=work.STEP)})
-    return measure(scenario, rounds, clients) | {"models": None}
+    return measure(scenario, rounds, engine, clients) | {"models": None}
 
 
-def fedavg(rounds: int) -> dict:
+def fedavg(rounds: int, engine: str = "auto") -> dict:
     clients = work.SOFTMAX_CLIENTS
     problem = ds.Logistic(images(clients, 784), batch_size=work.BATCH)
-    result = measure(partial(ds.Scenario, ring(clients), problem, {"it": ds.FedAvg(step=work.STEP)}), rounds, clients)
+    result = measure(
+        partial(ds.Scenario, ring(clients), problem, {"it": ds.FedAvg(step=work.STEP)}), rounds, engine, clients
+    )
     return result | {"models": result["models"][:1].tolist()}
 
 
-def quadratic(rounds: int) -> dict:
+def quadratic(rounds: int, engine: str = "auto") -> dict:
     clients = work.QUADRATIC_CLIENTS
     problem = ds.Quadratic(work.centres(clients, 50))
-    result = measure(partial(ds.Scenario, ring(clients), problem, {"it": ds.DGD(step=work.STEP)}), rounds, clients)
+    result = measure(
+        partial(ds.Scenario, ring(clients), problem, {"it": ds.DGD(step=work.STEP)}), rounds, engine, clients
+    )
     return result | {"models": result["models"].tolist()}
 
 
-def cnn(rounds: int, link: ds.Link | None = None) -> dict:
+def cnn(rounds: int, engine: str = "auto", link: ds.Link | None = None) -> dict:
     clients = work.CNN_CLIENTS
     problem = ds.Neural(ds.cnn(), images(clients, 1, 28, 28), batch_size=work.BATCH)
     scenario = partial(ds.Scenario, ring(clients, link), problem, {"it": ds.DGD(step=work.STEP)}, patience_s=0.5)
-    return measure(scenario, rounds, clients) | {"models": None}
+    return measure(scenario, rounds, engine, clients) | {"models": None}
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def batch_of(client: int, clients: int) -> tuple[np.ndarray, np.ndarray]:
     return pixels[rows], labels[rows]
 
 
-def serve(**sides: Callable[[int], dict]) -> None:
-    """Run one side as `python FILE NAME ROUNDS RESULT.json`. It returns `count`, `seconds` and perhaps `models`."""
-    name, rounds, result = sys.argv[1:]
-    Path(result).write_text(json.dumps(sides[name](int(rounds))))
+def serve(**sides: Callable[..., dict]) -> None:
+    """Run a side as `python FILE NAME ROUNDS RESULT.json [ENGINE]`. It gives `count`, `seconds` and any `models`."""
+    name, rounds, result, *engine = sys.argv[1:]
+    Path(result).write_text(json.dumps(sides[name](int(rounds), *engine)))
