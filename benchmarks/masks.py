@@ -1,4 +1,4 @@
-"""What masks gain over each client's own noise, on scenarios/masks.py: python benchmarks/masks.py [tuned|defaults]
+"""What masks gain over each client's own noise, on scenarios/masks.py: python benchmarks/masks.py
 
 Each figure is the test accuracy: the mean over the seeds, and its standard error.
 """
@@ -15,8 +15,9 @@ from dp_accounting import get_epsilon_gaussian, get_sigma_gaussian
 from scipy.stats import sem
 
 import desim as ds
-from desim.engine.simulation import simulate
+from desim.engine import simulation as event
 from desim.planning import Plan
+from desim.stacked import simulation as stacked
 
 scenario = runpy.run_path(str(Path(__file__).parent.parent / "scenarios" / "masks.py"))["scenario"]
 CLIENTS, ROUNDS, DELTA = 20, 100, 1e-5
@@ -51,7 +52,8 @@ def accuracies(method: ds.Algorithm, loss: float, seeds: Sequence[int], faults: 
     base = scenario(loss=loss)
     network = ds.Network(base.network.topology, base.network.link, faults=faults)
     built = dataclasses.replace(base, network=network, algorithms={"a": method}, evaluation=ds.Evaluation(ROUNDS))
-    rows = [simulate(Plan(built, seed).setups[0]).summary for seed in seeds]  # As ds.run, but keeps no trace.
+    engine = event if faults else stacked  # They give the same results as ds.run, and keep no trace.
+    rows = [engine.simulate(Plan(built, seed).setups[0]).summary for seed in seeds]
     assert all(row["guarantee"] == "proved" for row in rows)
     return np.array([row["accuracy"] for row in rows])
 
@@ -83,7 +85,7 @@ def print_tuned(epsilons: Sequence[float], seeds: Sequence[int]) -> None:
             print(f"| {epsilon:g} | {name} | {chosen} | {' | '.join(cells)} |", flush=True)
 
 
-def print_defaults(seeds: Sequence[int]) -> None:
+def print_troubles(seeds: Sequence[int]) -> None:
     dead = [ds.Crash(3, at_s=10)]
     cases = {
         "Nothing else wrong": (ds.Masks(), True, ()),
@@ -99,14 +101,17 @@ def print_defaults(seeds: Sequence[int]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", nargs="?", choices=["tuned", "defaults"], default="tuned")
+    parser.add_argument("table", nargs="?", choices=["tuned", "defaults", "troubles"], default="tuned")
     parser.add_argument("--epsilons", type=float, nargs="+", default=[0.3, 1, 3])
-    parser.add_argument("--seeds", type=int, help="how many, from 10 on: by default 4 for tuned and 12 for defaults")
+    parser.add_argument("--seeds", type=int, help="how many, from 10 on: by default 12 for defaults, and otherwise 3")
     options = parser.parse_args()
+    seeds = range(10, 10 + (options.seeds or (12 if options.table == "defaults" else 3)))
     if options.table == "tuned":
-        print_tuned(options.epsilons, range(10, 10 + (options.seeds or 4)))
+        print_tuned(options.epsilons, seeds)
+    elif options.table == "troubles":
+        print_troubles(seeds)
     else:
-        print_defaults(range(10, 10 + (options.seeds or 12)))
+        print(cell(accuracies(ds.RobustPush(epsilon=1, masks=ds.Masks()), 0.2, seeds)))
 
 
 if __name__ == "__main__":
