@@ -147,6 +147,18 @@ def test_masks_cancel_in_each_round_whatever_rounds_were_skipped_and_however_lin
     assert run.info["algorithms"][0]["privacy"]["masks"]["pairs"] == 6
 
 
+def test_the_running_epsilon_counts_masks_when_only_a_sample_is_measured():
+    run = simulate(algorithm(gossip), KITE, rounds=3, evaluation=ds.Evaluation(clients=2))
+    assert run.privacy().epsilon.tolist() == pytest.approx([epsilon(KITE, rounds) for rounds in (1, 2, 3)])
+
+
+def test_both_engines_deal_the_same_masks():
+    method, link = ds.RobustPush(epsilon=9, masks=ds.Masks()), ds.Link(0.01, loss=0.3)
+    event, stacked = (simulate(method, KITE, link, rounds=4, engine=engine) for engine in ("event", "stacked"))
+    np.testing.assert_allclose(stacked.models["a"], event.models["a"])
+    assert standing(stacked) == ("an eavesdropper", event.summary.epsilon[0], event.summary.epsilon_all_collude[0])
+
+
 def test_a_server_is_only_an_eavesdropper():
     def serve(self, server):
         for _ in server.rounds():

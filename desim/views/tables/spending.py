@@ -35,9 +35,11 @@ def _of_all_clients(run: RunFolder, entry: dict[str, Any], axis: str, places: Ar
     order, most = np.argsort(places), np.zeros(len(places) + 1)
     accounts: dict[int, Account] = {}
     own = of_kind("release") & (pc.field("algorithm") == entry["label"])
-    for batch in scan(run, "events", [axis, "client", "releases", *_RELEASE], own):
+    terms = entry.get("privacy") or {}
+    fields = [*_RELEASE, "mask_gain"] if "masks" in terms and terms["mask_breach"] is None else _RELEASE
+    for batch in scan(run, "events", [axis, "client", "releases", *fields], own):
         slots = np.searchsorted(places[order], batch[axis].to_numpy()).tolist()
-        columns = (batch[name].to_pylist() for name in ("client", "releases", *_RELEASE))
+        columns = (batch[name].to_pylist() for name in ("client", "releases", *fields))
         for slot, client, count, *release in zip(slots, *columns, strict=True):
             accounts[client] = accountant.after(accounts.get(client), Release(*release), count)
             most[slot] = max(most[slot], accountant.epsilon(accounts[client]))
