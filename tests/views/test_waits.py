@@ -118,6 +118,18 @@ def test_on_a_timetable_the_rest_of_a_slot_is_nobodys_fault():
     assert charged(run) == pytest.approx({(0, 1, "latency_s"): 5 * 0.3})
 
 
+@pytest.mark.filterwarnings("ignore::desim.DesimWarning")
+@pytest.mark.parametrize("transport", [None, ds.TCP()])
+@pytest.mark.parametrize(("method", "link"), [("dgd", (4, 3)), ("fedavg", (4, 8))])
+def test_a_link_that_holds_everyone_up_until_the_stop_is_named(method, link, transport):
+    crawling = ds.LinkSchedule({0: ds.Link(0.01), 3: ds.Link(0.01, bandwidth_bps=1)})
+    links = {(4, 3): crawling, (4, "server"): crawling}
+    network = ds.Network(ds.ring(8), ds.Link(0.01), links=links, transport=transport)
+    waits = simulate(METHODS[method], network=network, rounds=100, compute_s=1, stop_s=100).waits()
+    assert (waits.src[0], waits.dst[0]) == link
+    assert waits.waited_s[0] > 0.99 * waits.waited_s.sum() > 8 * 90
+
+
 def test_links_that_are_alike_share_the_blame():
     shares = simulate(ds.DGD(), ds.complete(5), ds.Link(0.1), rounds=100).waits("client").waited_s / 50
     assert shares.tolist() == pytest.approx([0.2] * 5, abs=0.06)

@@ -27,7 +27,7 @@ class Receiver:
         mailbox, round = self._mailboxes.of[node], rounds.of[node]
         start_s, deadline_s = clock.now, None
         if request.patience_s:  # A mere look is no wait.
-            self._waits.begin_receive(node)
+            self._waits.begin_receive(node, request.awaited)
         while (message := mailbox.take(request.where, round)) is None:
             if request.until_next_round and rounds.latest > round:
                 break
@@ -46,7 +46,7 @@ class Receiver:
             self._idle.pop(mailbox, None)
             yield from life.recovery()
             if request.patience_s:
-                self._waits.begin_receive(node)  # Anew, if it was paused.
+                self._waits.begin_receive(node, request.awaited)  # Anew, if it was paused.
         if message is None and not all(sender in range(len(rounds.of)) for sender in request.awaited):
             raise AlgorithmError(f"awaited must hold the numbers of nodes, not {request.awaited!r}")
         if message is not None and message.round > life.turn.heard_round:

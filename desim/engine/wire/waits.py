@@ -71,13 +71,13 @@ class Waits:
                 wait.missed = wait.awaited
             self.close(node)
 
-    def begin_receive(self, node: int) -> None:
+    def begin_receive(self, node: int, awaited: Collection[int]) -> None:
         wait, now = self._open[node], self._clock.now
         if wait is not None and wait.end_s in (now, None) and wait.round == self._round_of[node]:
-            wait.end_s = None
+            wait.end_s, wait.awaited = None, awaited
         else:
             self.close(node)
-            self._open[node] = Wait(self._round_of[node], now, None, ())
+            self._open[node] = Wait(self._round_of[node], now, None, awaited)
 
     def end_receive(self, node: int, message: Message | None, awaited: Collection[int]) -> None:
         if (wait := self._open[node]) is None or wait.end_s not in (self._clock.now, None):
@@ -143,7 +143,16 @@ class Waits:
         self._release(self._most_held if self._misses else 0)
 
     def flush(self) -> None:
-        for node in range(len(self._open)):
+        """A wait that the run's end cuts short has missed its senders. The earliest explain the rest, so go first."""
+        nodes = range(len(self._open))
+        under_way = {node: wait for node in nodes if (wait := self._open[node]) and wait.end_s is None}
+        for node, wait in sorted(
+            under_way.items(), key=lambda item: (item[1].round, item[1].stamp or 0, item[1].start_s)
+        ):
+            wait.end_s, wait.enders = self._clock.now, []
+            wait.missed = [src for src in wait.awaited if src in nodes] if wait.start_s < wait.end_s else ()
+            self.close(node)
+        for node in nodes:
             self.close(node)
         self._release(0)
         self._write()

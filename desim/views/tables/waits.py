@@ -17,7 +17,9 @@ from desim.views.tables.causes import PARTS, ROW, TOTALS, Causes
 from desim.views.tables.missing import NotMeasuredError
 from desim.views.tables.scanning import node_names, rows
 
-PART_NAMES = dict(zip(PARTS, ("the sender's lateness", "queueing", "transmission", "latency", "loss"), strict=True))
+PART_NAMES = dict(
+    zip(PARTS, ("the sender's lateness", "queueing", "transmission", "latency", "undelivered messages"), strict=True)
+)
 _USUAL_ROWS = 2**15  # Fewer than any first part has, so that the result does not depend on where parts end.
 _SLICE_ROWS = 4096  # As Python's objects, rows take ten times their room.
 
