@@ -19,6 +19,7 @@ from desim.readers.measured import Hints, Measured, Measurement, Pair, from_zero
 from desim.readers.roles import any_measured, find_ends, find_time
 
 UNIX_TIMES_FROM_S, _UNIX_NOW_S = 1e8, 1.8e9
+_ANY_DATE = r"^(\d{1,4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.\d|\d\d?[- ][A-Za-z]{3,9}[- ]\d|[A-Za-z]{3,9} \d\d?, \d)"
 
 
 def read_times_s(rows: Table, column: int, title: str, notes: list[str]) -> Array:
@@ -29,6 +30,11 @@ def read_times_s(rows: Table, column: int, title: str, notes: list[str]) -> Arra
         dates = pd.to_datetime(cells.to_pylist(), format="ISO8601", utc=True, errors="coerce")
         times_s = np.asarray((dates - pd.Timestamp(0, tz="UTC")).total_seconds())
     else:
+        for row in np.flatnonzero(numbers.matches(cells, _ANY_DATE))[:1]:
+            raise FileError(
+                f"{rows.place(row)}: {cells[row].as_py()!r} looks like a date. Write all times of its column as "
+                "2024-03-01 22:30, or all as numbers"
+            )
         values, sizes = units.read_amounts(cells.to_pylist(), units.CLOCK, rows.stated_decimal, rows.place)
         named = units.unit_in(title, units.CLOCK)
         times_s = units.scaled(values, sizes, lambda: named or 1.0)

@@ -22,6 +22,8 @@ _WORDS = {
     "start": {"start", "begin", "from", "online"},
     "end": {"end", "stop", "finish", "to", "until", "offline"},
 }
+_OUTAGE, _LONG_UNITS = {"outage", "down", "downtime", "unavailable"}, {"d", "day", "days", "week", "weeks"}
+_OFFLINE = r"(?i)^(offline|off|down|unavailable|inactive|false|no|0)$"
 _TIME_OF_DAY = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*(?:([ap])\.?m\.?)?", re.IGNORECASE)
 
 
@@ -37,17 +39,22 @@ def read_online_times(
     has_header = not any(cell[:1].isdigit() for cell in table.row(0))
     titles, rows = table.row(0) if has_header else [""] * table.width, table.below(has_header)
     client, start, end = _columns(table, titles)
+    _check_meaning(rows, titles, start, end, table.place(0))
     sites, pairs = number_sites([rows.column(client).to_pylist()] * 2, rows.place)
 
     if _TIME_OF_DAY.fullmatch(rows.row(0)[start]):
         start_s, end_s = _times_of_day_s(rows, start) % DAY_S, _times_of_day_s(rows, end)
         period_s = period_s or DAY_S
+        for row in np.flatnonzero(start_s == end_s)[:1]:
+            raise FileError(f"{rows.place(row)}: the start is also the end. For all day, write 00:00 and 24:00")
     else:
         unit = next((title for title in (titles[start], titles[end]) if unit_in(title, CLOCK)), "")
         start_s, end_s = (
             read_times_s(rows, column, titles[column] if unit_in(titles[column], CLOCK) else unit, found)
             for column in (start, end)
         )
+        for row in np.flatnonzero((start_s > UNIX_TIMES_FROM_S).any() & (start_s < UNIX_TIMES_FROM_S))[:1]:
+            raise FileError(f"{rows.place(row)}: this start counts from time 0, and others are dates or Unix times")
         if start_s.min() > UNIX_TIMES_FROM_S:
             zero_s = start_s.min()
             found.append(f"the earliest start, {np.datetime64(int(zero_s), 's')} UTC, became time 0")
@@ -79,6 +86,38 @@ def _columns(table: Table, titles: list[str]) -> list[int]:
             f"as under the header client,start_s,end_s. This row has {', '.join(map(repr, table.row(0)[:8]))}"
         )
     return [*client, *start, *end]
+
+
+def _check_meaning(rows: Table, titles: list[str], start: int, end: int, header: str) -> None:
+    """Refuse what has the form of online times, but would be misread as those."""
+    first = rows.row(0)
+    for column, title in enumerate(titles):
+        said = set(words(title))
+        if column in (start, end):
+            cells = rows.column(column)
+            if said & _OUTAGE and column == start:
+                raise FileError(f"{header}: {title!r} suggests outages. List the times when clients are online")
+            if said & _LONG_UNITS and "of" not in said and numbers.matches(cells, r"^[\d.,]+$").all():
+                raise FileError(f"{header}: {title!r} may count days or weeks. Give seconds, min or h, as in start_h")
+            for row in np.flatnonzero(numbers.matches(cells, r"^0\d[0-5]\d$"))[:1]:
+                raise FileError(f"{rows.place(row)}: write a time of day as 09:30, and seconds without a leading 0")
+        elif said & {"day", "weekday", "date"} and _TIME_OF_DAY.fullmatch(first[start]):
+            raise FileError(
+                f"{header}: times of day repeat daily, which would ignore {title!r}. "
+                "Write starts and ends with their dates, as 2024-03-01 22:30"
+            )
+        elif said & {"status", "state", "available", "up"}:
+            for row in np.flatnonzero(numbers.matches(rows.column(column), _OFFLINE))[:1]:
+                raise FileError(
+                    f"{rows.place(row)}: its {title!r} is {rows.row(row)[column]!r}, but every row counts as online. "
+                    "Delete the rows that are not"
+                )
+    if _is_date(first[start]) != _is_date(first[end]):
+        raise FileError(f"{rows.place(0)}: give the start and the end both as dates, or both as numbers")
+
+
+def _is_date(cell: str) -> bool:
+    return bool(re.match(r"\d{4}[-/]\d\d", cell))
 
 
 def _times_of_day_s(rows: Table, column: int) -> Array:

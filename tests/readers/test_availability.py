@@ -81,6 +81,18 @@ def test_times_of_day_repeat_and_dates_count_from_the_first(tmp_path):
         ("client,start,end\na,0,5\nb,9,2\n", "line 3: this interval ends before it starts"),
         ("client,start,duration\na,0,5\n", "one column each"),
         ("client,start,end\na,8:00,9:00\nb,8:00,17\n", "line 3: '17' is no time of day"),
+        ("client,outage_start,outage_end\na,2,6\n", "'outage_start' suggests outages"),
+        ("client,start_day,end_day\na,0,1.5\n", "'start_day' may count days"),
+        ("client,start,end\na,0900,1700\n", "line 2: write a time of day as 09:30"),
+        ("client,start,end\na,00:00,00:00\n", "For all day, write"),
+        ("client,day,start,end\na,Mon,9:00,17:00\n", "would ignore 'day'"),
+        ("client,start,end,status\na,0,2,online\na,2,6,Offline\n", "line 3: its 'status' is 'Offline'"),
+        ("client,start,end\na,0,2024-03-01\n", "both as dates"),
+        ("client,start,end\na,0,5\nb,1709251200,1709254800\n", "line 2: this start counts from time 0"),
+        *(
+            (f"client,start,end\na,{day} 22:30,{day} 23:30\n", "looks like a date")
+            for day in ("01/03/2024", "01.03.2024", "1 Mar 2024")
+        ),
     ],
 )
 def test_bad_availability_is_named(given, message, tmp_path):
