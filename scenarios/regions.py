@@ -1,8 +1,9 @@
-"""Eight cloud regions train a model of 400 MB over TCP: how soon do FedAvg and gossip reach 92% accuracy?
+"""Eight cloud regions train a model of 400 MB over TCP: how soon do FedAvg and gossip learn it, and for how much?
 
 A small problem does the learning, and messages are sized for `model_mb`. FedAvg's server is in Virginia, and gossip
 runs on a ring round the globe. Hosts are untuned, so a round trip caps each of their `streams`. Each method has the
-`step` and `epochs` of local work that got it there soonest, unless you set them. `file` takes your own latencies.
+`step` and `epochs` of local work that got it there soonest, unless you set them. The prices are made up.
+`file` takes your own latencies.
 """
 
 import desim as ds
@@ -48,12 +49,32 @@ class Gossip(ds.Algorithm):
             client.report(x)
 
 
+def conclusion(run, per_gb: float, per_hour: float, home: str | None):
+    """The server is a small machine, and its traffic with its `home` region is free."""
+    local = {("server", home): 0, (home, "server"): 0} if home else {}
+    bills, waits = run.cost(per_gb=local | {"*": per_gb}, per_hour={"server": per_hour / 4, "*": per_hour}), run.waits()
+    for result, bill in zip(run.summary.itertuples(), bills.itertuples(), strict=True):
+        met = "reached" if result.stopped_by == "accuracy" else "had not reached"
+        sentence = (
+            f"{result.algorithm} {met} the target after {result.time_s:,.0f} s, for ${bill.cost:,.2f}: "
+            f"${bill.time_cost:,.2f} for machines, and ${bill.traffic_cost:,.2f} "
+            f"for the {bill.bytes / 1e9:,.1f} GB that had left by then."
+        )
+        own = waits[waits.algorithm == result.algorithm]
+        for link in own.head(1).itertuples():
+            share = link.waited_s / own.waited_s.sum()
+            sentence += f" {link.src_site} to {link.dst_site} caused {share:.0%} of the waiting."
+        yield sentence
+
+
 def scenario(
     model_mb: float = 400.0,
     streams: int = 1,
     line_gbps: float = 1.0,
     compute_s: float = 1.0,
     accuracy: float = 0.92,
+    per_gb: float = 0.05,
+    per_hour: float = 4.0,
     step: float | None = None,
     epochs: int | None = None,
     file: str = "",
@@ -85,4 +106,5 @@ def scenario(
         compute_s=compute_s,
         stop_accuracy=accuracy,
         model_bytes=model_mb * 1e6,
+        conclusion=lambda run: list(conclusion(run, per_gb, per_hour, None if file else "Virginia")),
     )
