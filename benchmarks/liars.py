@@ -1,42 +1,38 @@
 """Attacks against rules, with and without loss: python benchmarks/liars.py
 
-DGD on digits, with 4 liars among 20 clients. It prints the tables of docs/liars.md anew after each seed.
+DGD on digits, where a fifth of the clients lie. It prints the tables of docs/liars.md anew after each seed.
 """
 
 import argparse
+import itertools
 import warnings
 
 import pandas as pd
 
 import desim as ds
 
-CLIENTS, LIARS, ROUNDS, STEP = 20, 4, 150, 0.5
+STEP = 0.5
 ATTACKS = ["none", "sign_flip", "label_flip", "noise", "alie", "ipm", "dissensus"]
-RULES = {
-    "Mean": None,
-    "NearestNeighbours": ds.NearestNeighbours(LIARS),
-    "TrimmedMean": ds.TrimmedMean(LIARS),
-    "Clipped": ds.Clipped(LIARS),
-    "Median": ds.Median(),
-    "GeometricMedian": ds.GeometricMedian(),
-    "Krum": ds.Krum(LIARS),
-}
 
 
-def accuracies(attack: str, loss: float, rules: list[str], seed: int) -> pd.DataFrame:
+def rules(b: int) -> dict[str, ds.Aggregator | None]:
+    robust = [ds.NearestNeighbours(b), ds.TrimmedMean(b), ds.Clipped(b), ds.Median(), ds.GeometricMedian(), ds.Krum(b)]
+    return {"Mean": None} | {type(rule).__name__: rule for rule in robust}
+
+
+def scenario(attack: str, loss: float, names: list[str], clients: int, rounds: int) -> ds.Scenario:
     """Liars lose no message, since they may send again as often as they like."""
-    perfect = {(liar, other): ds.Link() for liar in range(LIARS) for other in range(CLIENTS) if other != liar}
-    faults = [] if attack == "none" else [ds.Byzantine(range(LIARS), attack)]
-    scenario = ds.Scenario(
-        ds.Network(ds.complete(CLIENTS), ds.Link(loss=loss), links=perfect, faults=faults),
+    liars = clients // 5
+    perfect = {(liar, other): ds.Link() for liar in range(liars) for other in range(clients) if other != liar}
+    faults = [] if attack == "none" else [ds.Byzantine(range(liars), attack)]
+    return ds.Scenario(
+        ds.Network(ds.complete(clients), ds.Link(loss=loss), links=perfect, faults=faults),
         ds.Logistic(ds.digits(), ds.Dirichlet(1.0)),
-        {name: ds.DGD(STEP, missing="skip", aggregator=RULES[name]) for name in rules},
-        ROUNDS,
+        {name: ds.DGD(STEP, missing="skip", aggregator=rules(liars)[name]) for name in names},
+        rounds,
         patience_s=1.0,
-        evaluation=ds.Evaluation(every=ROUNDS, clients=range(LIARS, CLIENTS)),
+        evaluation=ds.Evaluation(every=rounds, clients=range(liars, clients)),
     )
-    summary = ds.run(scenario, seed=seed, overview=False).summary
-    return summary[["algorithm", "accuracy"]].assign(attack=attack, loss=loss, seed=seed)
 
 
 def cell(percent: pd.Series) -> str:
@@ -49,23 +45,27 @@ def cell(percent: pd.Series) -> str:
 def show(results: pd.DataFrame) -> None:
     for loss, part in results.groupby("loss"):
         cells = (100 * part.accuracy).groupby([part.attack, part.algorithm], sort=False).agg(cell)
-        rules = list(part.algorithm.unique())
+        names = list(part.algorithm.unique())
         print(f"\n{loss:.0%} loss, seeds {part.seed.unique().tolist()}\n")
-        print("| Attack |", " | ".join(rules), "|\n" + "|---" * (len(rules) + 1) + "|")
+        print("| Attack |", " | ".join(names), "|\n" + "|---" * (len(names) + 1) + "|")
         for attack in part.attack.unique():
-            print(f"| {attack} |", " | ".join(cells[attack][rules]), "|", flush=True)
+            print(f"| {attack} |", " | ".join(cells[attack][names]), "|", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--losses", type=float, nargs="+", default=[0.0, 0.4])
-    parser.add_argument("--rules", nargs="+", choices=RULES, default=list(RULES))
+    parser.add_argument("--rules", nargs="+", choices=rules(0), default=list(rules(0)))
+    parser.add_argument("--clients", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=100)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ds.DesimWarning)  # Ruined runs are the point.
     parts = []
     for seed in options.seeds:
-        parts += [accuracies(attack, loss, options.rules, seed) for loss in options.losses for attack in ATTACKS]
+        for loss, attack in itertools.product(options.losses, ATTACKS):
+            run = ds.run(scenario(attack, loss, options.rules, options.clients, options.rounds), seed=seed)
+            parts.append(run.summary[["algorithm", "accuracy"]].assign(attack=attack, loss=loss, seed=seed))
         show(pd.concat(parts, ignore_index=True))
 
 
