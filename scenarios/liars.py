@@ -1,7 +1,9 @@
 """Some clients lie, and each method merges by the plain mean and by a robust rule.
 
-Gossip and FedAvg fall to the liars under the mean, and withstand them under the rule. Swarm does not: a liar takes its
-turn as the leader, and no rule can outvote a leader. `attack` is sign_flip, label_flip, noise, alie, ipm or dissensus.
+Gossip and FedAvg fall to the liars under the mean, and withstand them under the rule. Swarm collapses whenever a liar
+leads, since no rule can outvote a leader. The picture shows that, and its last figure may not.
+
+`attack` is sign_flip, label_flip, noise, alie, ipm or dissensus.
 `rule` is nearest, trimmed, clipped, median, geometric or krum, and allows for as many liars as there are.
 """
 

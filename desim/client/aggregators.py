@@ -75,7 +75,7 @@ class NearestNeighbours(_Allowing):
 class Clipped(_Allowing):
     """The weighted mean, once no difference from the node's own value is longer than that of the 2`b`-th furthest.
 
-    After Gaucher, Dieuleveut and Hendrikx (2024).
+    After github.com/renaudgaucher/Byzantine-Robust-Gossip.
     """
 
     def combine(self, values: Array, weights: Array, own: Array) -> Array:

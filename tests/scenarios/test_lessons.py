@@ -113,3 +113,10 @@ def test_masks_buy_accuracy_until_colluders_can_surround_a_client():
         accuracy["masks"] > accuracy["own noise"] + 0.1 and accuracy["masks, with colluders"] == accuracy["own noise"]
     )
     assert final(run, "epsilon").tolist() == pytest.approx([1, 1, 1], abs=1e-4)
+
+
+def test_rules_withstand_as_many_liars_as_they_allow_for():
+    knobs = {"start_s": 25.0, "rounds": 35}
+    accuracy = final(lesson("10_liars", **knobs), "accuracy")
+    assert accuracy["mean"] < 0.3 < 0.7 < accuracy["trimmed mean"] < accuracy["nearest neighbours"]
+    assert final(lesson("10_liars", liars=3, **knobs), "accuracy").max() < 0.5
