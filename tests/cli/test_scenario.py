@@ -46,6 +46,10 @@ def test_the_bundled_scenario_learns_and_repeats_itself_in_another_process(tmp_p
     full = ds.load(tmp_path / "runs" / "lossy_directed")
     accuracy = full.summary.set_index("algorithm").accuracy
     assert (accuracy[["dgd", "swarm", "fedavg", "robust"]] > 0.85).all() and accuracy["dpdopfo"] < 0.2
+    proved = full.summary.query("guarantee == 'proved'").set_index("algorithm")
+    assert list(proved.index) == ["robust_private", "private_dsgd", "rotating_dp"]
+    assert proved.epsilon.tolist() == pytest.approx([4] * 3, rel=1e-3)
+    assert len(finished.stdout.splitlines()) <= 24 and f"private_dsgd {accuracy['private_dsgd']:.1%}" in finished.stdout
     assert (full.folder / "overview.png").stat().st_size > 10_000
     part = ds.run("lossy_directed.py", only=["dgd", "rotating_dp"])
     for table in ("events", "metrics", "summary"):
