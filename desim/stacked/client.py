@@ -62,6 +62,9 @@ class StackedClient(Client):
         self._turn.broadcasts += 1
         self.send_by_link(values, {})
 
+    def aggregate(self, *given: Any, **named: Any) -> Any:
+        raise Unsupported("it uses client.aggregate")
+
     def send_by_link(self, values: Mapping[str, Any], by_link: Columns) -> None:
         """To every out-neighbour, the same `values` and its own link's row of the others."""
         for name, value in values.items():

@@ -29,7 +29,9 @@ class StackedInbox:
     ) -> None:
         self._links, self._letters, self._timely, self._reused, self._late = links, letters, timely, reused, late
 
-    def mix(self, name: str, own: Any = None) -> Stacked:
+    def mix(self, name: str, own: Any = None, *, aggregator: Any = None) -> Stacked:
+        if aggregator is not None:
+            raise Unsupported("it mixes by an aggregator")
         if type(name) is not str:
             raise AlgorithmError('mix takes the name that a value was sent under, as in inbox.mix("x")')
         links, sent = self._links, self._letters.value(name)

@@ -196,3 +196,15 @@ def test_an_aggregator_that_is_never_applied_is_a_sign_of_trouble():
 def test_a_bad_aggregator_is_named(make, message):
     with pytest.raises(ds.DesimError, match=message):
         simulate(make())
+
+
+@pytest.mark.parametrize("in_mix", [True, False])
+def test_the_stacked_engine_refuses_a_rule_and_never_passes_over_it(in_mix):
+    def body(client):
+        x, rule = client.initial_model, ds.Median()
+        client.broadcast(x=x)
+        inbox = yield client.gather()
+        client.report(inbox.mix("x", aggregator=rule) if in_mix else client.aggregate(rule, [x, x, x], own=x))
+
+    with pytest.raises(ds.DesimError, match=r"stacked engine.*aggregat"):
+        simulate(algorithm(body, stackable=True), engine="stacked")
