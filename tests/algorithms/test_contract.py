@@ -16,16 +16,22 @@ CLASSES = [
 
 @pytest.fixture(params=CLASSES, ids=lambda kind: kind.__name__)
 def method(request):
-    return request.param(epsilon=1e4) if request.param is ds.PrivateDSGD else request.param()
+    return made(request.param)
+
+
+def made(kind):
+    return kind(epsilon=1e4) if kind is ds.PrivateDSGD else kind()
 
 
 POINTS = np.array([2.0, -1.0, 0.0]) + centres(6)
 
 
-def solved(method, link):
+def solved(method, link, **settings):
     """The run, and its worst client's distance to the optimum as a share of that of clients who learn alone."""
     best = ds.L2Ball(1.5).project
-    run = simulate(method, ds.exponential(6), link, problem=ds.Quadratic(POINTS, ds.L2Ball(1.5)), rounds=200)
+    run = simulate(
+        method, ds.exponential(6), link, problem=ds.Quadratic(POINTS, ds.L2Ball(1.5)), rounds=200, **settings
+    )
     alone, optimum = np.array([best(point) for point in POINTS]), best(POINTS.mean(axis=0))
     return run, np.linalg.norm(run.models["a"] - optimum, axis=1).max() / np.linalg.norm(alone - optimum, axis=1).max()
 
@@ -39,7 +45,7 @@ def test_it_solves_a_small_problem_on_perfect_links(method):
 
 @pytest.mark.filterwarnings("ignore::desim.errors.DesimWarning")
 def test_it_cannot_solve_that_problem_without_its_messages(method):
-    assert solved(method, ds.Link(loss=1))[1] > 0.8
+    assert solved(method, ds.Link(loss=1), evaluation=ds.Evaluation(200))[1] > 0.8
 
 
 @pytest.mark.filterwarnings("ignore::desim.errors.DesimWarning")
@@ -55,11 +61,14 @@ def test_it_cannot_solve_that_problem_without_its_messages(method):
     ],
     ids=["one client", "all lost", "one instant", "one-way ring", "line", "no links"],
 )
-def test_it_ends_in_a_corner(method, topology, link, settings):
-    run = simulate(method, topology, link, rounds=8, **settings)
-    assert run.summary[["status", "rounds"]].values.tolist() == [["complete", 8]]
-    assert set(rows(run, "finish").client) >= set(run.clients.client)
-    assert len(journeys(run.events)) == run.summary.messages[0]
+def test_each_ends_in_a_corner(topology, link, settings):
+    network, methods = ds.Network(topology, link), {kind.__name__: made(kind) for kind in CLASSES}
+    run = ds.run(ds.Scenario(network, ds.Quadratic(centres(network.clients), ds.L2Ball(10)), methods, 8, **settings))
+    summary, finished, ended = run.summary.set_index("algorithm"), rows(run, "finish"), journeys(run.events)
+    for label in methods:
+        assert summary.loc[label, ["status", "rounds"]].tolist() == ["complete", 8], label
+        assert set(finished.client[finished.algorithm == label]) >= set(run.clients.client), label
+        assert (ended.algorithm == label).sum() == summary.messages[label], label
 
 
 @pytest.mark.parametrize("method", [ds.Swarm(0.3), ds.FedAvg(0.3), ds.RotatingDPFedAvg(0.3, copies=1, retries=2)])

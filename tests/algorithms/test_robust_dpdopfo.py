@@ -41,11 +41,13 @@ def test_without_healing_the_tracking_invariant_holds_under_loss_delay_and_reord
 
 
 def test_loss_hardly_hurts_it_but_ruins_the_published_method():
-    problem = ds.Quadratic(centres(20, 10, seed=1) * 2 + centres(1, 10, seed=2), ds.L1Ball(3))
+    points, ball = centres(20, 10, seed=1) * 2 + centres(1, 10, seed=2), ds.L1Ball(3)
+    optimal_loss = np.square(ball.project(points.mean(axis=0)) - points).sum(axis=1).mean() / 2
+    settings = {"problem": ds.Quadratic(points, ball), "rounds": 1000, "round_s": 1, "evaluation": ds.Evaluation(1000)}
 
     def gap(method, loss):
-        run = simulate(method, ds.random_directed(20, 3), ds.Link(loss=loss), problem=problem, rounds=2000, round_s=1)
-        return run.summary.loss[0] - run.info["problem"]["optimal_loss"]
+        run = simulate(method, ds.random_directed(20, 3), ds.Link(loss=loss), **settings)
+        return run.summary.loss[0] - optimal_loss
 
     robust = gap(ds.RobustDPDOPFO(), 0.3)
     assert robust < 3 * gap(ds.RobustDPDOPFO(), 0.0)
@@ -62,10 +64,12 @@ def test_it_reads_mnist_zero_against_one_at_a_total_epsilon_of_a_tenth():
     assert 0.0999 < run.summary.epsilon[0] <= 0.1 and run.summary.guarantee[0] == "proved"
 
 
-def on_digits(method, topology, rounds, loss=0.0, faults=()):
+def on_digits(method, topology, rounds, loss=0.0, faults=(), engine="auto"):
     network = ds.Network(topology, ds.Link(LATENCY, loss), faults=faults)
     problem = ds.Logistic(ds.digits(), ds.Dirichlet(0.5), ds.L2Ball(10))
-    return simulate(method, network=network, problem=problem, rounds=rounds, evaluation=ds.Evaluation(rounds))
+    return simulate(
+        method, network=network, problem=problem, rounds=rounds, evaluation=ds.Evaluation(rounds), engine=engine
+    )
 
 
 def test_a_dead_client_does_not_harm_the_others_for_good():
@@ -99,7 +103,9 @@ def test_its_matrix_form(running_sums):
 @pytest.mark.filterwarnings("error::desim.errors.DesimWarning")
 def test_where_links_rarely_recur_it_does_better_without_sums_and_warns_of_them():
     def loss(**settings):
-        return on_digits(ds.RobustDPDOPFO(**settings), ds.random_directed(100, 2), 50, 0.3).summary.loss[0]
+        return on_digits(
+            ds.RobustDPDOPFO(**settings), ds.random_directed(100, 2), 50, 0.3, engine="stacked"
+        ).summary.loss[0]
 
     with pytest.warns(ds.DesimWarning, match="rarely recur"):
         with_sums = loss(running_sums=True)
