@@ -1,13 +1,37 @@
-"""A sweep's workers as forks of a process that has only imported desim, which spares each 1.7 s of imports."""
+"""A sweep's workers and Dask's as forks of a process that has only done the imports, which take seconds."""
 
 import multiprocessing
 import os
+import runpy
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 from desim.sweeps import worker
+
+
+def _context():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([worker.__name__, "pytest", "distributed"])  # One that is missing is passed over.
+    return context
+
+
+def _dask(folder, arguments):
+    import dask
+
+    os.chdir(folder)
+    dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"})
+    sys.argv = ["dask", *map(str, arguments)]
+    runpy.run_module("dask", run_name="__main__")
+
+
+def start_dask(folder, *arguments):
+    """As the command `dask` would, in that folder."""
+    process = _context().Process(target=_dask, args=(folder, arguments))
+    process.start()
+    return process
 
 
 def _serve(requests, replies, environment):
@@ -22,8 +46,7 @@ class _Fork:
     """As much of a Popen as a Worker uses."""
 
     def __init__(self, command, *, env, **options):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([worker.__name__, "pytest"])
+        context = _context()
         (requests, to_child), (from_child, replies) = context.Pipe(duplex=False), context.Pipe(duplex=False)
         with requests, to_child, from_child, replies:
             self._process = context.Process(target=_serve, args=(requests, replies, env))

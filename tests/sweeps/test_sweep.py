@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from forked_workers import start_dask
 
 import desim as ds
 from desim.cli.sweep import split_axes
@@ -160,22 +161,31 @@ def test_a_sweep_may_grow_but_not_change(file, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cluster(tmp_path, start):
+def cluster(tmp_path):
     """Starts a scheduler and some workers, in tmp_path. Gives its address and their processes."""
     distributed = pytest.importorskip("distributed", reason="needs desim[cluster]")
+
+    processes = []
+
+    def start(*arguments):
+        processes.append(start_dask(tmp_path, *arguments))
+        return processes[-1]
 
     def started(count):
         address = tmp_path / "scheduler.json"
         loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        start("dask", "scheduler", *loopback, "--port", 0, "--scheduler-file", address)
+        start("scheduler", *loopback, "--port", 0, "--scheduler-file", address)
         joining = ["--scheduler-file", address, "--nthreads", 1, "--no-nanny", "--local-directory", tmp_path / "dask"]
-        workers = [start("dask", "worker", *loopback, *joining) for _ in range(count)]
+        workers = [start("worker", *loopback, *joining) for _ in range(count)]
         url = json.loads(wait_for(lambda: address.exists() and address.read_text()))["address"]
         with distributed.Client(url, set_as_default=False) as client:
             client.wait_for_workers(count, timeout=120)
         return url, workers
 
-    return started
+    yield started
+    for process in processes:
+        process.kill()
+        process.join()
 
 
 def test_data_and_network_files_reach_a_worker_that_lacks_them(tmp_path, cluster, monkeypatch):
