@@ -20,7 +20,7 @@ from desim.views.folder.run_set import RunSet
 from desim.views.tables import comparing, troubles
 from desim.views.writing import writing
 
-SCRIPTS = ("trace.js", "drawing.js", "stage.js", "charts.js", "player.js")
+SCRIPTS = ("trace.js", "drawing.js", "geography.js", "labels.js", "stage.js", "charts.js", "player.js")
 MAX_ROWS = 400
 MAX_ALERTS = 12
 MAX_SETTING_CHARACTERS = 2000

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
@@ -14,6 +15,8 @@ import pyarrow.compute as pc
 from desim.trace.folder import scan
 from desim.views import formatting, palette
 from desim.views.folder.run_folder import RunFolder
+from desim.views.report import spells
+from desim.views.report.maps import map_of
 from desim.views.report.stage import layout, shown_clients
 from desim.views.tables import troubles
 from desim.views.tables.curve import at_times
@@ -29,6 +32,7 @@ NAME_LENGTH = 16  # beside a node
 
 ELSEWHERE = -1  # stands for any client that is not drawn
 COLUMNS = ["time_s", "kind", "round", "client", "src", "dst", "message", "age", "reason", "duration_s"]
+COLUMNS += ["side", "bytes", "queued_s", "transmit_s"]
 OUTCOMES = {"delivered": 0, "late": 1, "lost": 2, "unknown": 3}  # The page's script has the same numbers.
 
 
@@ -80,6 +84,11 @@ def _algorithm(run: RunFolder, entry: dict[str, Any], shown: list[int], budget: 
     among = graphs.where & pc.field("src").isin(shown) & pc.field("dst").isin(shown)
     links, links_cut = _first(run, "graphs", ["round", "src", "dst"], among, ceil(LINKS_PER_EVENT * budget))
     events, cut = _first(run, "events", COLUMNS, involved, budget)
+    ended = label in set(run.summary["algorithm"])
+    if not ended:  # Graphs are written when an algorithm ends, so its messages must show them.
+        sent = events[(events["kind"] == "send") & events["src"].isin(shown) & events["dst"].isin(shown)]
+        links, links_cut = sent[["round", "src", "dst"]].astype("int64").drop_duplicates(), False
+        graphs = replace(graphs, period=None, slot_s=None)
     if links_cut and not has_server:
         beyond = graphs.stored_round(events["round"].fillna(1).to_numpy("int64")) >= max(links["round"].max(), 2)
         events, cut = (events.iloc[: beyond.argmax()], True) if beyond.any() else (events, cut)
@@ -93,17 +102,23 @@ def _algorithm(run: RunFolder, entry: dict[str, Any], shown: list[int], budget: 
     def of(*kinds: str) -> pd.DataFrame:
         return events[events["kind"].isin(kinds)]
 
+    def by_node(*kinds: str) -> pd.DataFrame:
+        return of(*kinds).assign(node=nodes(of(*kinds)["client"]))
+
     messages = _messages(run, label, events, cut)
     reuses, waits, elections = of("reuse"), of("compute", "timeout"), of("election")
     changes, switches = of(*GOES_DOWN, "recover"), of("link_down", "link_up")
     downs = down_spells(zip(nodes(changes["client"]), changes["kind"], changes["time_s"], strict=True))
-    sides = of("partition", "heal")
     in_view = own & pc.field("client").isin(shown) & (pc.field("time_s") <= end_s)
     losses = _losses(run, in_view, ceil(LOSSES_PER_EVENT * budget))
     acts = _round_changes(of("send", "compute", "timeout"), losses)
     last_round = int(acts["round"].max()) if len(acts) else 1
     used = graphs.stored_round(np.arange(int(end_s / graphs.slot_s) + 1 if graphs.slot_s else last_round) + 1)
     links = links[links["round"].isin(used)]
+    measured, liars = set(entry["evaluation"]["clients"]), set(entry.get("liars") or ())
+    places = map_of(run, label, list(index)[: len(shown) + has_server], end_s)
+    hub = has_server or len(shown) < server
+    results = _curve(run, label, end_s)
     return {
         "label": label,
         "server": has_server,
@@ -111,8 +126,15 @@ def _algorithm(run: RunFolder, entry: dict[str, Any], shown: list[int], budget: 
         "events": len(events),
         "endS": round(end_s, 6),
         "lastRound": last_round,
-        "scope": _scope(len(shown), server, end_s if cut else None),
-        "layout": layout(len(shown), nodes(links["src"]), nodes(links["dst"]), hub=has_server or len(shown) < server),
+        "scope": _scope(len(shown), server, end_s if cut else None, ended=ended),
+        "map": places,
+        "layout": None if places else layout(len(shown), nodes(links["src"]), nodes(links["dst"]), hub=hub),
+        "measured": [index[client] for client in shown if client in measured],
+        "initialLoss": results[0] if end_s else None,
+        "colourNote": _colour_note(set(shown), measured, liars, server),
+        "liars": [place for node, place in index.items() if node in liars],
+        "lies": spells.lies(by_node("lying", "truthful")),
+        "transfers": spells.transfers(messages, end_s / last_round),
         "graphOfRound": used.tolist(),
         "links": {int(key): [nodes(rows["src"]), nodes(rows["dst"])] for key, rows in links.groupby("round")},
         "messages": {
@@ -148,13 +170,8 @@ def _algorithm(run: RunFolder, entry: dict[str, Any], shown: list[int], budget: 
             "up": list((switches["kind"] == "link_up").astype(int)),
         },
         "slotS": graphs.slot_s,
-        "partitions": {
-            "t": _times(sides["time_s"]),
-            "node": nodes(sides["client"]),
-            "change": [1 if kind == "partition" else -1 for kind in sides["kind"]],
-            "oneWay": list((sides["reason"] == "outgoing").astype(int)),
-        },
-        "results": _curve(run, label, end_s),
+        "partitions": spells.partitions(by_node("partition", "heal"), end_s + 1),
+        "results": results,
         "losses": {
             "t": _times(losses["time_s"]),
             "node": nodes(losses["client"]),
@@ -192,7 +209,8 @@ def _messages(run: RunFolder, label: str, events: pd.DataFrame, cut: bool) -> pd
         "delivered": ended["kind"].notna(),
     }
     outcome = np.select(list(cases.values()), [OUTCOMES[name] for name in cases], OUTCOMES["unknown"])
-    return sends.assign(end_s=ended["time_s"].to_numpy(), outcome=outcome)
+    sending_s = (ended["queued_s"] + ended["transmit_s"]).to_numpy()
+    return sends.assign(end_s=ended["time_s"].to_numpy(), outcome=outcome, sending_s=sending_s)
 
 
 def _round_changes(acts: pd.DataFrame, reports: pd.DataFrame) -> pd.DataFrame:
@@ -224,7 +242,20 @@ def _times(column: pd.Series) -> list[float]:
     return list(column.round(6))
 
 
-def _scope(shown: int, clients: int, window_s: float | None) -> str:
+def _colour_note(shown: set[int], measured: set[int], liars: set[int], clients: int) -> str:
+    reasons = ["no result counts a liar"] if shown & liars else []
+    if shown - measured - liars:
+        reasons.append(
+            f"this run measured {len(measured):,} of its {clients:,} clients, as ds.Evaluation(clients=) sets"
+        )
+    return f"White clients have no loss to show: {', and '.join(reasons)}." if reasons else ""
+
+
+def _scope(shown: int, clients: int, window_s: float | None, *, ended: bool) -> str:
     limits = [f"{shown} of the {clients:,} clients, with every message to or from them"] if shown < clients else []
     limits += [] if window_s is None else [f"the first {formatting.duration(window_s)} of simulated time"]
-    return f"This run is large, so the replay and its counts cover {', and '.join(limits)}." if limits else ""
+    notes = [f"This run is large, so the replay and its counts cover {', and '.join(limits)}."] if limits else []
+    notes += (
+        [] if ended else ["This algorithm did not end. The replay shows what it wrote, and the links that it used."]
+    )
+    return " ".join(notes)

@@ -77,11 +77,16 @@ function drawTimeline(canvas, trace, t, node) {
     band(spans.t[row] - spans.duration[row], spans.t[row], y(lane) - 0.3 * laneHeight, 0.6 * laneHeight, { fill });
   }
   // Marks at one instant would hide each other, so each peer has a height of its own within the lane.
+  const height = (lane, peer) => y(lane) + ((peer + 3) % 3 - 1) * 0.25 * laneHeight;
   const mark = (symbol, lane, timeS, peer) => {
-    if (timeS >= fromS && timeS <= toS) pen[symbol]([x(timeS), y(lane) + ((peer + 3) % 3 - 1) * 0.25 * laneHeight], size);
+    if (timeS >= fromS && timeS <= toS) pen[symbol]([x(timeS), height(lane, peer)], size);
   };
   for (const row of trace.between(messages, fromS - trace.longestFlightS, toS)) {
     const symbol = ["message", "late", "lost"][messages.outcome[row]];
+    if (trace.transfers.has(row) && [messages.src[row], messages.dst[row]].includes(node)) {
+      const [lane, peer] = messages.src[row] === node ? ["sent", messages.dst[row]] : ["received", messages.src[row]];
+      band(messages.t[row], messages.end[row], height(lane, peer) - size / 2, size, { fill: PAINT.message, alpha: 0.3 });
+    }
     if (messages.src[row] === node) mark("message", "sent", messages.t[row], messages.dst[row]);
     if (messages.dst[row] === node && symbol) mark(symbol, "received", messages.end[row], messages.src[row]);
   }

@@ -3,8 +3,9 @@
 
 const PAINT = {
   ink: "#1b2430", muted: "#525d6b", grid: "#e3e7ec", link: "#aab4c2", unmeasured: "#ffffff", down: "#d3d8df",
-  message: "#0072b2", late: "#b4558a", lost: "#d55e00", reused: "#00805e",
+  message: "#0072b2", late: "#b4558a", lost: "#d55e00", reused: "#00805e", liar: "#a3122a",
 };
+const SIDE_COLOURS = ["#e69f00", "#56b4e9", "#cc79a7", "#009e73"];
 const VIRIDIS = [[253, 231, 37], [122, 209, 81], [34, 168, 132], [42, 120, 142], [65, 68, 135], [68, 1, 84]];
 const LOG_RATIO = 5; // Losses that span more than this factor are spread out logarithmically.
 
@@ -103,6 +104,11 @@ class Pen {
     Object.assign(context, { fillStyle: colour }).fillText(words, x, y);
   }
 
+  textWidth(words, size) {
+    this.context.font = `400 ${size}px ${this.family}`;
+    return this.context.measureText(words).width;
+  }
+
   arrow(from, to, head, style) {
     const angle = Math.atan2(to[1] - from[1], to[0] - from[0]);
     const back = (turn) => [to[0] - head * Math.cos(angle + turn), to[1] - head * Math.sin(angle + turn)];
@@ -144,6 +150,29 @@ class Pen {
     this.circle(place, size, { fill: PAINT.unmeasured, stroke: PAINT.ink, width: 1.3 });
   }
 
+  /** A star behind the node. It has its points only while the node lies. */
+  liar([x, y], size, lying = true) {
+    const points = Array.from({ length: 16 }, (_, k) => {
+      const [reach, angle] = [size + (k % 2 ? 1 : Math.max(4, 0.5 * size)), (k * Math.PI) / 8];
+      return [x + reach * Math.sin(angle), y - reach * Math.cos(angle)];
+    });
+    if (lying) this.polygon(points, { fill: PAINT.liar });
+    else this.circle([x, y], size + 2.5, { fill: PAINT.liar });
+  }
+
+  /** A patch behind a node that is cut off. Each side has a colour and a dash of its own. */
+  side(place, size, number = 0) {
+    const colour = SIDE_COLOURS[number % SIDE_COLOURS.length];
+    this.circle(place, size, { fill: colour, alpha: 0.25 });
+    this.circle(place, size, { stroke: colour, width: 2, dash: [[], [6, 3], [2, 2]][number % 3] });
+  }
+
+  /** A bar that fills its link. `done` is the point that it has reached, if that is known. */
+  transfer(from, to, done, size, colour = PAINT.message) {
+    this.line([from, to], { stroke: colour, width: size, alpha: 0.15 });
+    if (done) this.line([from, done], { stroke: colour, width: size, alpha: 0.75 });
+  }
+
   link(from, to, works, alpha = 1) {
     const style = works ? { stroke: PAINT.link } : { stroke: PAINT.lost, dash: [2, 4] };
     this.arrow(from, to, 0.5 * this.rem, { ...style, width: 0.09 * this.rem, alpha });
@@ -154,5 +183,7 @@ function drawKey(canvas) {
   const pen = new Pen(canvas);
   const [symbol, y] = [canvas.dataset.symbol, pen.height / 2];
   if (symbol === "link" || symbol === "broken") pen.link([0, y], [pen.width - 4, y], symbol === "link");
-  else pen[symbol]([pen.width / 2, y], pen.rem * (["leader", "down", "unmeasured"].includes(symbol) ? 0.52 : 0.34));
+  else if (symbol === "transfer") pen.transfer([0, y], [pen.width - 4, y], [0.55 * pen.width, y], 0.4 * pen.rem);
+  else pen[symbol]([pen.width / 2, y], pen.rem * (["message", "late", "lost", "reused"].includes(symbol) ? 0.34 : 0.52));
+  if (symbol === "liar") pen.unmeasured([pen.width / 2, y], 0.45 * pen.rem);
 }

@@ -36,7 +36,7 @@ function stepsBy(times, keyOf, valueOf) {
   times.forEach((t, row) => {
     const key = keyOf(row);
     if (!all.has(key)) all.set(key, new Steps());
-    all.get(key).add(t, valueOf(row, all.get(key).values.at(-1)));
+    all.get(key).add(t, valueOf(row));
   });
   return all;
 }
@@ -49,7 +49,7 @@ class Trace {
     this.spanS = data.endS || 1; // A run without delays takes no time, and still needs an axis.
     this.roundS = this.spanS / data.lastRound;
 
-    const { messages, losses, rounds, switches, partitions } = data;
+    const { messages, losses, rounds, switches, lies } = data;
     const endsOf = (...outcomes) =>
       Float64Array.from(messages.end.filter((_, row) => outcomes.includes(messages.outcome[row]))).sort();
     this.counted = {
@@ -63,18 +63,33 @@ class Trace {
     this.lossOf = stepsBy(losses.t, (row) => losses.node[row], (row) => losses.loss[row]);
     this.roundOf = stepsBy(rounds.t, (row) => rounds.node[row], (row) => rounds.round[row]);
     this.linkUp = stepsBy(switches.t, (row) => `${switches.src[row]}>${switches.dst[row]}`, (row) => switches.up[row]);
-    this.cutOff = stepsBy(partitions.t, (row) => partitions.node[row], (row, before) => ({
-      depth: (before?.depth ?? 0) + partitions.change[row],
-      oneWay: partitions.oneWay[row],
-    }));
+    this.attackOf = stepsBy(lies.t, (row) => lies.node[row], (row) => lies.attack[row]);
+    this.sides = data.partitions.map((side, number) => ({ ...side, number, nodes: new Set(side.nodes) }));
+    for (const name of ["measured", "liars", "transfers"]) this[name] = new Set(data[name]);
   }
 
   count(name, t) {
     return upTo(this.counted[name], t);
   }
 
+  /** A measured client that has yet to report holds the initial model. */
   loss(node, t) {
-    return this.lossOf.get(node)?.at(t);
+    return this.lossOf.get(node)?.at(t) ?? (this.measured.has(node) ? (this.initialLoss ?? undefined) : undefined);
+  }
+
+  attack(node, t) {
+    return this.attackOf.get(node)?.at(t);
+  }
+
+  sidesAt(t) {
+    return this.sides.filter(({ startS, endS }) => startS <= t && t < endS);
+  }
+
+  /** The rows of the long transfers that are under way. */
+  transfersAt(t) {
+    return [...this.between(this.messages, t - this.longestFlightS, t)].filter(
+      (row) => this.transfers.has(row) && t < this.messages.end[row],
+    );
   }
 
   round(node, t) {
@@ -91,8 +106,8 @@ class Trace {
 
   /** Each node's out-links in the round that it is in (or in this slot, if they follow the clock), as [src, dst, works]. */
   linksAt(t) {
-    const found = [];
-    const add = (src, dst) => found.push([src, dst, this.works(src, dst, t)]);
+    const [found, sides] = [[], this.sidesAt(t)];
+    const add = (src, dst) => found.push([src, dst, this.works(src, dst, t, sides)]);
     if (this.server) {
       for (let node = 0; node < this.clients; node++) {
         add(node, this.clients);
@@ -109,10 +124,8 @@ class Trace {
     return found;
   }
 
-  works(src, dst, t) {
-    const [from, to] = [src, dst].map((node) => this.cutOff.get(node)?.at(t));
-    const [fromCut, toCut] = [from?.depth > 0, to?.depth > 0];
-    const split = fromCut !== toCut && (fromCut || !to.oneWay);
+  works(src, dst, t, sides) {
+    const split = sides.some(({ nodes, oneWay }) => nodes.has(src) !== nodes.has(dst) && (nodes.has(src) || !oneWay));
     return !split && this.linkUp.get(`${src}>${dst}`)?.at(t) !== 0;
   }
 
