@@ -126,7 +126,8 @@ def test_a_click_shows_a_timeline_and_the_state_follows_the_trace(visit, report,
 def test_names_stay_text_and_unmeasured_parts_are_left_out(visit, awkward, tmp_path):
     page = visit(awkward.report(tmp_path / "report.html"))
     assert [text.strip() for text in page.locator("#algorithms label").all_text_contents()] == awkward.labels
-    assert page.locator("#client option").all_text_contents()[:-1] == awkward.clients["site"].tolist()
+    assert page.locator("#client option").all_text_contents()[-1] == "server"
+    assert set(page.locator("#client option").all_text_contents()[:-1]) == set(awkward.clients["site"])
     page.get_by_role("radio").last.check()
     page.fill("#scrub", "1000")
     assert counts(page) == expected(awkward.events[awkward.events["algorithm"] == awkward.labels[-1]])

@@ -63,10 +63,11 @@ def _over_run(request: Request, measure: Measure) -> Axes:
             x = means["_at"] if axis is TIME else points.groupby("time_s")[axis.column].mean()
             if x.isna().all():
                 raise NotMeasuredError("this run was written by a release that did not count gradients")
-        trouble = troubles.get((variant, label), "") if measure.column not in COSTS else ""
+        trouble = troubles.get((variant, label), "")
+        trouble = trouble if measure.column not in COSTS or trouble == "unfinished" else ""
         lines.append(Line.of(label, x, means, trouble=trouble, panel=variant))
     axes = _draw_panels(request, lines, measure, every_point=False)
-    ends = [line.x.max() for line in lines if line.x.max() > 0 and line.trouble != "diverged"]
+    ends = [line.x.max() for line in lines if line.x.max() > 0 and line.trouble not in ("diverged", "unfinished")]
     log_x = bool(ends) and max(ends) > LOG_RATIO / 2 * min(ends)
     for ax in axes:
         ax.set(xlabel=axis.title + (", log scale" if log_x else ""), xscale="log" if log_x else "linear")

@@ -10,12 +10,16 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.transforms import ScaledTranslation
 
 from desim.views.plots.style import Request, tick_text
 
 MAX_POINTS = 800
 LOG_RATIO = 20  # Values that span more than this factor get a logarithmic axis.
 ROUNDING = 1e-13  # Below this share of the largest value, a distance is rounding error.
+MOST_BANDS = 2  # Through a few shared points, more lines than this get whiskers, side by side.
+DODGE_PT, DODGE_SPAN_PT = 3.0, 18.0
 SLACK = 0.6  # How far a bad line may stretch the axis, as a share of the good lines' span.
 
 
@@ -54,7 +58,7 @@ def fit_scale(lines: Sequence[Line], *, runaway_ratio: float | None = None, cumu
     A ``cumulative`` measure always starts near zero, so only its final values can call for a logarithmic axis.
     """
     measured = [line for line in lines if line.values.size]
-    good = [line for line in measured if not line.trouble] or measured
+    good = [line for line in measured if line.trouble in ("", "unfinished")] or measured
     if runaway_ratio and good and (reference := min(np.abs(line.values).max() for line in good)) > 0:
         good = [line for line in good if np.median(line.values) <= runaway_ratio * reference]
     values = np.concatenate([line.values for line in good] or [np.zeros(1)]).clip(-1e100, 1e100)
@@ -99,7 +103,11 @@ def draw(request: Request, ax: Axes, lines: Sequence[Line], scale: Scale, *, eve
     span = scale.high - scale.low
     far = (scale.low / 1e6, scale.high * 1e6) if scale.log else (scale.low - 1e3 * span, scale.high + 1e3 * span)
     handles = {}
-    for line in lines:
+    banded = sum(np.isfinite(line.low).any() for line in lines)
+    whiskers = every_point and banded > 0 and len(lines) > MOST_BANDS
+    shared = whiskers and len({tuple(line.x) for line in lines}) == 1
+    dodge_pt = min(DODGE_PT, DODGE_SPAN_PT / len(lines)) if shared else 0.0
+    for number, line in enumerate(lines):
         look = request.line(line.label)
         kept = np.unique(np.linspace(0, len(line.x) - 1, MAX_POINTS).astype(int))
         x, y = line.x[kept], line.y[kept].clip(*far)
@@ -113,13 +121,21 @@ def draw(request: Request, ax: Axes, lines: Sequence[Line], scale: Scale, *, eve
             look["linestyle"] = ""
         marked = None if every_point else list(known[-1:])
         (handles[line.label],) = ax.plot(x, y, markevery=marked, **look)
+        moved: list[Any] = [handles[line.label]]
         if np.isfinite(line.low).any():
             band = line.low[kept].clip(*far), line.high[kept].clip(*far)
             # The band of a line that is off the scale would cover everything, and mean nothing.
             shown = (y >= scale.low) & (y <= scale.high)
-            ax.fill_between(
-                x, *band, where=shown.tolist(), color=look["color"], alpha=0.16 if len(lines) < 5 else 0.09, linewidth=0
-            )
+            if whiskers:
+                moved.append(ax.vlines(x[shown], band[0][shown], band[1][shown], look["color"], linewidth=1.3))
+            else:  # Where fills blend, the edges still tell whose they are.
+                fill, edge_colour = to_rgba(look["color"], 0.14 if banded < 4 else 0.06), to_rgba(look["color"], 0.7)
+                ax.fill_between(x, *band, where=shown.tolist(), facecolor=fill, edgecolor=edge_colour, linewidth=0.6)
+        if dodge_pt:  # On the paper only: the data stay as they are.
+            shift_in = dodge_pt * (number - (len(lines) - 1) / 2) / 72
+            shifted = ax.transData + ScaledTranslation(shift_in, 0, ax.figure.dpi_scale_trans)
+            for artist in moved:
+                artist.set_transform(shifted)
         for index in known if every_point else [] if spiky else known[-1:]:
             if not scale.low <= y[index] <= scale.high:
                 above = y[index] > scale.high

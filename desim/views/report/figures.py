@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import base64
 import io
+import re
 from dataclasses import dataclass
 from typing import Any
+
+import matplotlib as mpl
 
 from desim.views.folder.run_folder import RunFolder, own_measures
 from desim.views.folder.run_set import Member, shared_varying
 from desim.views.plots.catalogue import plot
+from desim.views.report.downloads import Download, data_uri
 from desim.views.tables.learning import round_means
 from desim.views.tables.missing import NotMeasuredError
 
 WIDE_IN = 9  # A figure wider than this takes a whole row of the page.
 MAX_SVG_BYTES = 200_000
 MAX_KNOBS = 3
+WEBP: dict[str, Any] = {"dpi": 110, "pil_kwargs": {"quality": 80}}
 
 WHOSE = "Of the server's model, or else the mean over the clients that are up."
 
@@ -55,6 +59,7 @@ class Plate:
     caption: str
     uri: str
     wide: bool
+    downloads: list[Download]
 
 
 def run_figures(run: RunFolder) -> dict[str, list[Plate]]:
@@ -63,27 +68,35 @@ def run_figures(run: RunFolder) -> dict[str, list[Plate]]:
     curves += [(name, "time") for name in own_measures(run)]
     learning = [*dict.fromkeys(curves), *((name, None) for name in LEARNING)]
     network = [(name, None) for name in NETWORK]
-    return {"Learning": _plates([Member(run)], learning), "Network": _plates([Member(run)], network)}
+    # A curve that stops early is true as far as it goes, but a total would pass for a small one.
+    ended = list(run.summary["algorithm"])
+    return {"Learning": _plates([Member(run)], learning), "Network": _plates([Member(run)], network, only=ended)}
 
 
 def comparison_figures(members: list[Member]) -> dict[str, list[Plate]]:
     shared, own = shared_varying(members), own_measures(*(member.run for member in members))
     finals = ("accuracy", "own_accuracy", "worst_accuracy", "loss", *own, "regret_per_round", "traffic", "time")
     sections = {
-        f"Against the knob {knob}": _plates(members, [(name, f"knob_{knob}") for name in finals])
+        f"Against the knob {knob}": _plates(members, [(name, f"knob_{knob}") for name in finals], files=True)
         for knob in shared[:MAX_KNOBS]
     }
     curves = [("loss", "time"), ("accuracy", "time"), *((name, "time") for name in own), ("privacy", None)]
-    return sections | {"Learning": _plates(members, curves if shared else [*curves, ("traffic", None)])}
+    return sections | {"Learning": _plates(members, curves if shared else [*curves, ("traffic", None)], files=True)}
 
 
-def _plates(members: list[Member], wanted: list[Any]) -> list[Plate]:
+def tuned_figures(members: list[Member]) -> list[Plate]:
+    return _plates(members, [("loss", "time"), ("accuracy", "time")], files=True, prefix="best ")
+
+
+def _plates(
+    members: list[Member], wanted: list[Any], *, only: list[str] | None = None, files: bool = False, prefix: str = ""
+) -> list[Plate]:
     plates, own = [], own_measures(*(member.run for member in members))
     for name, x in dict.fromkeys(wanted):
         if name in own and x is None:  # The user's measure has taken the name of this plot.
             continue
         try:
-            figure = plot(members, name, x=x)
+            figure = plot(members, name, x=x, only=only)
         except NotMeasuredError:
             continue
         if name in own:
@@ -91,17 +104,25 @@ def _plates(members: list[Member], wanted: list[Any]) -> list[Plate]:
         else:
             title, caption = TIME_TAKEN if name == "time" and x else CAPTIONS[name]
         title = f"{title} {AGAINST[x]}" if x in AGAINST else title
-        plates.append(Plate(title, caption, _data_uri(figure), figure.get_figwidth() > WIDE_IN))
+        svg = _saved(figure, "svg", metadata={"Date": None})
+        # SVG stays sharp on a projector; a figure with very many lines is smaller as a picture.
+        kind, shown = ("svg+xml", svg) if len(svg) <= MAX_SVG_BYTES else ("webp", _saved(figure, "webp", **WEBP))
+        stem = re.sub(r"\W+", "_", f"{prefix}{name} by {x}" if x else name)
+        offered = _downloads(figure, stem, svg) if files else []
+        plates.append(Plate(title, caption, data_uri(f"image/{kind}", shown), figure.get_figwidth() > WIDE_IN, offered))
     return sorted(plates, key=lambda plate: plate.wide)
 
 
-def _data_uri(figure: Any) -> str:
-    """SVG stays sharp on a projector; a figure with very many lines is smaller as a picture."""
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    kind, content = "svg+xml", svg.getvalue()
-    if len(content) > MAX_SVG_BYTES:
-        webp = io.BytesIO()
-        figure.savefig(webp, format="webp", dpi=110, pil_kwargs={"quality": 80})
-        kind, content = "webp", webp.getvalue()
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+def _downloads(figure: Any, stem: str, svg: bytes) -> list[Download]:
+    with mpl.rc_context({"pdf.fonttype": 42}):  # Publishers refuse Type 3 fonts.
+        pdf = Download(
+            "PDF", f"{stem}.pdf", data_uri("application/pdf", _saved(figure, "pdf", metadata={"CreationDate": None}))
+        )
+    return [pdf, *[Download("SVG", f"{stem}.svg", data_uri("image/svg+xml", svg))] * (len(svg) <= MAX_SVG_BYTES)]
+
+
+def _saved(figure: Any, format: str, **options: Any) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=format, **options)
+    figure.set_layout_engine(None)  # The layout is now found, and is most of the work.
+    return content.getvalue()

@@ -53,22 +53,19 @@ def cost(run: RunFolder, by: str, prices: dict[str, Price]) -> pd.DataFrame:
     if prices["per_joule"] and not any(prices[name] for name in ("compute_w", "idle_w", "joules_per_gb")):
         raise SettingError("per_joule prices energy, so say what uses it: compute_w, idle_w or joules_per_gb")
 
-    measures: Measures = {name: (name, "sum") for name in ("bytes", "retransmitted_bytes", "unsent_bytes")}
-    measures["last_s"] = ("time_s", "max")
-    links = aggregate(run, "events", ["algorithm", "src", "dst", "kind"], measures, of_kind(*TRANSMISSIONS))
-    again, unsent = (links[name].astype(float).fillna(0) for name in ("retransmitted_bytes", "unsent_bytes"))
-    sent_bytes = links["bytes"].where(links["kind"] == "send", again - unsent).astype("int64")
-    traffic = pd.DataFrame({"algorithm": links["algorithm"], "client": links["src"], "bytes": sent_bytes})
+    by_link = any(isinstance(key, tuple) for given in prices.values() if isinstance(given, Mapping) for key in given)
+    links = _sent(run, by_link=by_link)
+    traffic = links[[*_KEYS]].copy()
     for column, name in (("traffic_cost", "per_gb"), ("traffic_j", "joules_per_gb")):
-        traffic[column] = sent_bytes / _GB * list(map(rates[name].of, links["src"], links["dst"]))
+        traffic[column] = links["bytes"] / _GB * list(map(rates[name].of, links["client"], links["dst"]))
 
-    nodes = time_use(run, servers=True, needed_until_s=links.groupby(["algorithm", "src"])["last_s"].max())
+    nodes = _usage(run, links)
     sent = traffic.groupby(_KEYS).sum().reindex(pd.MultiIndex.from_frame(nodes[_KEYS]), fill_value=0)
-    sent, up_s = sent.reset_index(drop=True), nodes["total_s"] - nodes["down_s"]
+    sent, up_s = sent.reset_index(drop=True), nodes["up_s"]
     each = {name: nodes["client"].map(rate.of) for name, rate in rates.items() if not name.endswith("gb")}
     energy_j = each["compute_w"] * nodes["computing_s"] + each["idle_w"] * nodes["waiting_s"] + sent["traffic_j"]
     table = nodes[[*_KEYS, "site"]].assign(
-        bytes=sent["bytes"],
+        bytes=nodes["bytes"],
         up_s=up_s,
         energy_j=energy_j,
         traffic_cost=sent["traffic_cost"],
@@ -79,3 +76,26 @@ def cost(run: RunFolder, by: str, prices: dict[str, Price]) -> pd.DataFrame:
     if by == "client":
         return table
     return table.drop(columns=["client", "site"]).groupby("algorithm", sort=False, as_index=False).sum()
+
+
+def usage(run: RunFolder) -> pd.DataFrame:
+    """What is paid for: each node's use of time, with its `up_s` and the `bytes` that left it."""
+    return _usage(run, _sent(run, by_link=False))
+
+
+def _usage(run: RunFolder, links: pd.DataFrame) -> pd.DataFrame:
+    senders = links.groupby(_KEYS)
+    nodes = time_use(run, servers=True, needed_until_s=senders["last_s"].max())
+    sent_bytes = senders["bytes"].sum().reindex(pd.MultiIndex.from_frame(nodes[_KEYS]), fill_value=0)
+    return nodes.assign(bytes=sent_bytes.to_numpy(), up_s=nodes["total_s"] - nodes["down_s"])
+
+
+def _sent(run: RunFolder, *, by_link: bool) -> pd.DataFrame:
+    """Links can be as many as messages, so `dst` is None unless it is asked for."""
+    measures: Measures = {name: (name, "sum") for name in ("bytes", "retransmitted_bytes", "unsent_bytes")}
+    measures["last_s"] = ("time_s", "max")
+    keys = ["algorithm", "src", *["dst"] * by_link, "kind"]
+    links = aggregate(run, "events", keys, measures, of_kind(*TRANSMISSIONS)).rename(columns={"src": "client"})
+    again, unsent = (links[name].astype(float).fillna(0) for name in ("retransmitted_bytes", "unsent_bytes"))
+    sent_bytes = links["bytes"].where(links["kind"] == "send", again - unsent).astype("int64")
+    return links.assign(bytes=sent_bytes, dst=links.get("dst"))

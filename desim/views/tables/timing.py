@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
+import pyarrow.compute as pc
 
-from desim.views.folder.run_folder import RunFolder
+from desim.views.folder.run_folder import RunFolder, remembered
 from desim.views.tables.scanning import Measures, aggregate, node_names, of_kind, rows
 from desim.views.tables.traffic import end_times_s
 
@@ -27,11 +28,25 @@ def down_spells(changes: Iterable[tuple[Any, str, float]]) -> list[tuple[Any, fl
     return spells + [(who, start_s, float("inf")) for who, start_s in since.items()]
 
 
+@remembered
+def _activity(run: RunFolder) -> pd.DataFrame:
+    keys = ["algorithm", "client"]
+    measures: Measures = {"spent_s": ("duration_s", "sum"), "last_s": ("time_s", "max"), "count": ("time_s", "count")}
+    return aggregate(run, "events", [*keys, "kind"], measures, of_kind(*COMPUTING, "finish", *GOES_DOWN)).set_index(
+        keys
+    )
+
+
+def computation_s(run: RunFolder) -> pd.Series:
+    """The mean time of one computation, by algorithm and client."""
+    computed = _activity(run).query("kind == 'compute'")
+    return (computed["spent_s"] / computed["count"]).rename("computation_s")
+
+
 def time_use(run: RunFolder, *, servers: bool = False, needed_until_s: pd.Series | None = None) -> pd.DataFrame:
     """`needed_until_s`, by algorithm and client, keeps nodes on after they have finished."""
     keys = ["algorithm", "client"]
-    measures: Measures = {"spent_s": ("duration_s", "sum"), "last_s": ("time_s", "max")}
-    totals = aggregate(run, "events", [*keys, "kind"], measures, of_kind(*COMPUTING, "finish")).set_index(keys)
+    totals = _activity(run)
     nodes = [
         (entry["label"], node)
         for entry in run.info["algorithms"]
@@ -51,7 +66,9 @@ def time_use(run: RunFolder, *, servers: bool = False, needed_until_s: pd.Series
     if needed_until_s is not None:
         total_s = total_s.clip(lower=needed_until_s.reindex(table.index).astype(float))
 
-    changes = rows(run, "events", [*keys, "kind", "time_s"], of_kind(*GOES_DOWN, "recover"))
+    # A run in which nobody went down is spared a pass.
+    where = of_kind(*GOES_DOWN, "recover") & pc.scalar(bool(totals["kind"].isin(GOES_DOWN).any()))
+    changes = rows(run, "events", [*keys, "kind", "time_s"], where)
     until_s, down_s = total_s.to_dict(), dict.fromkeys(table.index, 0.0)
     who = zip(changes["algorithm"], changes["client"], strict=True)
     for key, start_s, end_s in down_spells(zip(who, changes["kind"], changes["time_s"], strict=True)):

@@ -21,4 +21,5 @@ def by_label(run: RunFolder) -> dict[str, str]:
     """The worst trouble of each algorithm that has one, in the words that tables and legends show."""
     all_down = run.summary.loc[run.summary["status"] == "all_down", "algorithm"]
     kinds = {"at chance": at_chance(run), "all clients down": all_down, "diverged": diverged(run)}
+    kinds["unfinished"] = [label for label in run.labels if label not in set(run.summary["algorithm"])]
     return {label: trouble for trouble, labels in kinds.items() for label in labels}

@@ -21,6 +21,7 @@ PART_NAMES = dict(
     zip(PARTS, ("the sender's lateness", "queueing", "transmission", "latency", "undelivered messages"), strict=True)
 )
 _USUAL_ROWS = 2**15  # Fewer than any first part has, so that the result does not depend on where parts end.
+MOST_FOLLOWED = 100_000  # Of each algorithm, for a figure or a report.
 _SLICE_ROWS = 4096  # As Python's objects, rows take ten times their room.
 
 
@@ -32,12 +33,16 @@ class Worst(NamedTuple):
 
 def waits(run: RunFolder, by: str = "link") -> pd.DataFrame:
     checks.choice("grouping", by, ("link", "client"))
+    check_recorded(run)
+    return _all_links(run).copy() if by == "link" else by_client(_all_links(run))
+
+
+def check_recorded(run: RunFolder) -> None:
     if run.info["format_version"] == 1:
         raise NotMeasuredError(
             f"{run.folder} has format 1, which does not say what each wait was for. "
             "Run the scenario again; time_use() has each client's total"
         )
-    return _all_links(run).copy() if by == "link" else by_client(_all_links(run))
 
 
 def by_client(links: pd.DataFrame) -> pd.DataFrame:
@@ -54,6 +59,12 @@ def worst(links: pd.DataFrame) -> tuple[Worst, Worst]:
         for name, row in ((f"{link['src_site']} → {link['dst_site']}", link), (sender["site"], sender))
     )
     return first, second
+
+
+@remembered
+def first_waits(run: RunFolder) -> tuple[pd.DataFrame, set[str]]:
+    """By link, from as many waits as are quick to follow; and the algorithms that had more."""
+    return by_link(run, MOST_FOLLOWED), with_more_than(run, MOST_FOLLOWED)
 
 
 @remembered

@@ -17,7 +17,8 @@ COLOURS = dict(zip(tables.PART_NAMES, ("#c9a86a", LIGHT, MID, DARK, "#a23b3b"), 
 
 
 def waits(request: Request) -> Axes:
-    table = tables.waits(request.run)
+    tables.check_recorded(request.run)
+    table, cut_short = tables.first_waits(request.run)
     labels = request.present(table[table["waited_s"] > 0])
     if not labels:
         raise NotMeasuredError("nobody waited for a message")
@@ -40,7 +41,7 @@ def waits(request: Request) -> Axes:
         ax.bar_label(bars, [f"{each / own['waited_s'].sum():.0%}" for each in left], padding=4, color=palette.MUTED)
         ax.set_yticks(places, map(text, ticks), color=palette.INK)
         ax.set(xlim=(0, 1.18 * left.max()), ylim=(places[-1] + 0.6, -0.6), xlabel="Waiting caused (s)")
-        ax.set_title(text(label, 30))
+        ax.set_title(text(label, 30) + f"\nits first {tables.MOST_FOLLOWED:,} waits" * (label in cut_short))
         ax.grid(axis="y", visible=False)
         ax.locator_params(axis="x", nbins=4)
     request.legend(axes[0], {name: handles[part] for part, name in tables.PART_NAMES.items() if part in handles})

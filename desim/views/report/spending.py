@@ -1,0 +1,131 @@
+"""Who was slow, who waited for whom, and where the time and the money went."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from desim.views import formatting, palette
+from desim.views.folder.run_folder import RunFolder
+from desim.views.report.sortable import Column, sortable
+from desim.views.tables import traffic, waits
+from desim.views.tables.causes import PARTS
+from desim.views.tables.cost import usage
+from desim.views.tables.timing import computation_s
+
+MAX_MESSAGES_BY_LINK = 2_000_000  # Links can be as many as messages.
+SLOW = 1.5  # Times the median client's computation.
+NAMED = 3
+
+WAITING_CAUSED = Column("waited_s", "waiting caused", formatting.duration)
+TIME_USE = [
+    Column("computing_s", "computing", formatting.duration),
+    Column("waiting_s", "waiting", formatting.duration),
+    Column("down_s", "down", formatting.duration),
+    Column("bytes", "sent", formatting.size),
+]
+BY_ALGORITHM = [Column("algorithm", "algorithm"), Column("time_s", "took", formatting.duration), *TIME_USE]
+BY_CLIENT = [
+    Column("site", "client"),
+    WAITING_CAUSED,
+    Column("share", "share", formatting.percent),
+    Column("computation_s", "a computation", formatting.duration),
+    *TIME_USE,
+]
+BY_LINK = [
+    Column("src_site", "from"),
+    Column("dst_site", "to"),
+    WAITING_CAUSED,
+    Column("cause", "mostly by"),
+    Column("direct_s", "receiver waited", formatting.duration),
+    Column("missed", "waits in vain", formatting.count),
+    Column("messages", "messages", formatting.count),
+    Column("lost", "lost", formatting.count),
+    Column("late", "late", formatting.count),
+    Column("bytes", "traffic", formatting.size),
+]
+
+
+def spending(run: RunFolder) -> dict[str, Any] | None:
+    """Of the algorithms that ended."""
+    ended = run.summary[["algorithm", "time_s"]]
+    if ended.empty:
+        return None
+    nodes = usage(run).join(computation_s(run), on=["algorithm", "client"])
+    blame, cut_short = waits.first_waits(run)
+    by_link = traffic.by_link(run) if run.summary["messages"].sum() <= MAX_MESSAGES_BY_LINK else None
+    positions, algorithms = palette.positions([run]), []
+    culprits: dict[str, list[str]] = {}
+    for label in ended["algorithm"]:
+        links, own = blame[blame["algorithm"] == label], nodes[nodes["algorithm"] == label]
+        caused_s = own["client"].map(links.groupby("src")["waited_s"].sum()).astype(float).fillna(0.0)
+        own = own.assign(waited_s=caused_s, share=caused_s / (caused_s.sum() or 1))
+        own = own.sort_values(["waited_s", "computation_s"], ascending=False, kind="stable")
+        sent = None if by_link is None else by_link[by_link["algorithm"] == label]
+        sentences = [_slow(own[own["client"] < len(run.clients)]), _held_up(run, own, links)]
+        sentences += [f"Only its first {waits.MOST_FOLLOWED:,} waits were followed."] * (label in cut_short)
+        algorithms.append(
+            {
+                "label": label,
+                "colour": palette.colour(positions[label]),
+                "finding": " ".join(filter(None, sentences)),
+                "clients": sortable(own, BY_CLIENT, "nodes"),
+                "links": sortable(_links(links, sent), BY_LINK, "links"),
+            }
+        )
+        if own["share"].iloc[0] >= max(0.5, 2 / len(own)) and own["client"].iloc[0] < len(run.clients):
+            culprits.setdefault(own["site"].iloc[0], []).append(label)
+    totals = ended.join(nodes.groupby("algorithm").sum(numeric_only=True), on="algorithm")
+    return {
+        "algorithms": algorithms,
+        "totals": sortable(totals, BY_ALGORITHM, "algorithms"),
+        "bottlenecks": [
+            f"{_name(site, first=True)} caused most of the waiting under {formatting.listing(labels)}."
+            for site, labels in culprits.items()
+        ],
+    }
+
+
+def _links(blame: pd.DataFrame, sent: pd.DataFrame | None) -> pd.DataFrame:
+    causes = blame[list(PARTS)].idxmax(axis=1).map(waits.PART_NAMES).where(blame["waited_s"] > 0, "")
+    table = blame.assign(cause=causes)
+    if sent is not None:
+        table = table.merge(sent, how="outer", on=["algorithm", "src", "dst", "src_site", "dst_site"])
+        table = table.fillna({"cause": ""}).fillna(0)
+    return table.sort_values("waited_s", ascending=False, kind="stable", ignore_index=True)
+
+
+def _slow(clients: pd.DataFrame) -> str:
+    usual_s = clients["computation_s"].dropna().quantile(0.5, "lower")
+    slow = clients[clients["computation_s"] >= SLOW * usual_s].sort_values("computation_s", ascending=False)
+    if slow.empty or not usual_s > 0:
+        return ""
+    first = slow.iloc[0]
+    others = f" {len(slow) - 1:,} more took at least {SLOW} times as long." if len(slow) > 1 else ""
+    return (
+        f"{_name(first['site'], first=True)} is {'the slowest' if others else 'slow'}: a computation took it "
+        f"{formatting.duration(first['computation_s'])}, against the median client's {formatting.duration(usual_s)}."
+    ) + others
+
+
+def _held_up(run: RunFolder, nodes: pd.DataFrame, links: pd.DataFrame) -> str:
+    if run.info["format_version"] == 1:
+        return "A folder of format 1 does not say who waited for whom."
+    worst = nodes.iloc[0]
+    if not worst["waited_s"]:
+        return "Nobody waited for a message."
+    own = links[links["src"] == worst["client"]]
+    part = max(PARTS, key=lambda part: own[part].sum())
+    cause = "its own lateness" if part == "late_s" else f"{waits.PART_NAMES[part]} on its links"
+    waiting = own[own["direct_s"] > 0].nlargest(NAMED, "direct_s")
+    who = [f"{_name(row.dst_site)} ({formatting.duration(row.direct_s)})" for row in waiting.itertuples()]
+    return (
+        f"{_name(worst['site'], first=True)} caused {worst['share']:.1%} of all waiting, mostly by {cause}; "
+        f"an even share is {100 / len(nodes):.2g}%."
+    ) + (f" The longest to wait for it directly: {formatting.listing(who)}." if who else "")
+
+
+def _name(site: Any, *, first: bool = False) -> str:
+    article = "client " if site.isdigit() else "the " if site == "server" else ""
+    return (article.capitalize() if first else article) + str(site)

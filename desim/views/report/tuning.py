@@ -1,0 +1,99 @@
+"""The table of each algorithm's best knobs."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from desim.errors import DesimError, DesimWarning
+from desim.views import formatting, palette, summary
+from desim.views.folder.run_set import Member, RunSet, varying
+from desim.views.report import downloads
+from desim.views.tables import choosing, comparing, deviations
+
+SAME_EPSILON = 0.05  # Lost messages and skipped rounds move ε a little, whatever the knob.
+
+
+@dataclass(frozen=True)
+class Best:
+    lead: str
+    table: dict[str, Any] = field(default_factory=dict)
+    tuned: RunSet | None = None  # Only if the choice is between settings of one task, and so is a fair one.
+
+
+def best_knobs(comparison: RunSet) -> Best | None:
+    varied = varying([member.knobs for member in comparison.members])
+    if not varied:
+        return None
+    if any(entry["status"] == "pending" for entry in comparison.info.get("runs", [])):
+        return Best("Knobs are chosen once the sweep has finished.")
+    tunable = [name for name in varied if _tunes(comparison.members, name)]
+    try:
+        with warnings.catch_warnings(record=True, action="always", category=DesimWarning) as left_out:
+            best = choosing.best(comparison, "loss", tunable or varied, None, None)
+    except DesimError as error:
+        return Best(f"No knobs were chosen: {error}.")
+    reported = sorted({run.info["seed"] for run in best.runs})
+    lead = (
+        f"Each algorithm at the {formatting.listing(tunable or varied)} that gave it the lowest mean training loss. "
+        f"The results are of seed{'s' * (len(reported) > 1)} {formatting.listing(list(map(str, reported)))}, which "
+        "took no part in the choice."
+    )
+    if not tunable:
+        lead += " These knobs change the task or its privacy, so this is where each did best, and no fair comparison."
+    remarks = [f"It {each.message}." for each in left_out or () if issubclass(each.category, DesimWarning)]
+    remarks += _at_edges(comparison, best) if tunable else []
+    return Best(lead, _table(best, remarks), best if tunable else None)
+
+
+def _tunes(members: list[Member], knob: str) -> bool:
+    """Whether it changes algorithms' settings, and neither the scenario's nor any ε."""
+    alike: dict[str, list[Member]] = {}
+    for member in members:
+        others = {name: value for name, value in member.knobs.items() if name != knob}
+        alike.setdefault(repr([member.run.info["seed"], others]), []).append(member)
+    changes = False
+    for first, *rest in alike.values():
+        for other in rest:
+            if other.run.info["settings"] != first.run.info["settings"] or not _same_epsilons(first, other):
+                return False
+            ours, theirs = ([entry["settings"] for entry in m.run.info["algorithms"]] for m in (first, other))
+            changes |= ours != theirs
+    return changes
+
+
+def _same_epsilons(first: Member, second: Member) -> bool:
+    ours, theirs = (member.run.summary.query("status == 'complete'") for member in (first, second))
+    both = ours.merge(theirs, on="algorithm")[["epsilon_x", "epsilon_y"]].to_numpy(float)
+    return bool(np.allclose(both[:, 0], both[:, 1], rtol=SAME_EPSILON, atol=0, equal_nan=True))
+
+
+def _at_edges(comparison: RunSet, best: RunSet) -> list[str]:
+    notes = []
+    for knob in best.members[0].tuned:
+        tried = [member.knobs.get(knob) for member in comparison.members]
+        numbers = [value for value in tried if isinstance(value, int | float) and not isinstance(value, bool)]
+        edges = (min(numbers), max(numbers)) if len(numbers) == len(tried) else ()
+        labels = [label for member in best.members if member.tuned.get(knob) in edges for label in member.run.labels]
+        if labels:
+            whose = formatting.listing(list(dict.fromkeys(labels)))
+            notes.append(f"For {whose}, a chosen {knob} is at the edge of those tried, so a better one may lie beyond.")
+    return notes
+
+
+def _table(best: RunSet, remarks: list[str]) -> dict[str, Any]:
+    texts, positions = deviations.table(best, ()).reset_index(), palette.positions(best.runs)
+    shown = [name for name in texts if name not in ("variant", "algorithm")]
+    rows = [
+        {"group": row.get("variant"), "label": row["algorithm"], "colour": palette.colour(positions[row["algorithm"]])}
+        | {"cells": [row[name] for name in shown]}
+        for row in texts.to_dict("records")
+    ]
+    notes = ["Means over seeds ± the standard deviation.", *summary.stand_in_notes(best.runs)]
+    notes += ["The privacy that tuning spends is not in ε."] * ("epsilon" in shown)
+    files = downloads.for_papers("best", texts, notes) + downloads.as_csv("CSV", "best", comparing.summary(best))
+    headings = [{"epsilon": "ε", "bytes": "traffic"}.get(name, name) for name in shown]
+    return {"headings": headings, "rows": rows, "notes": [*notes, *remarks], "downloads": files}
