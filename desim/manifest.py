@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from desim import checks
 from desim.network.round_graphs import Graphs
 from desim.planning import Plan
 from desim.privacy import verdict
@@ -106,6 +107,10 @@ def _algorithm(plan: Plan, setup: Setup) -> dict[str, Any]:
         "server": setup.has_server,
         "liars": setup.liars,
         "gathers": False,
+        "mixes_by": [
+            checks.choice("mixes_by", rule, ("weights", "shares")) for rule in np.ravel(algorithm.mixes_by).tolist()
+        ],
+        "running_sums": bool(algorithm.running_sums),
         "health": {},
         "patience_s": None if setup.round_s else _plain(setup.patience_s),
         "round_s": setup.round_s,
@@ -156,7 +161,7 @@ def graph_parts(graphs: Graphs, label: str | None, first: int) -> Iterator[pa.Ta
     numbers, pending, rows = graphs.distinct(graphs.highest)[first - 1 :], [], 0
     for number in numbers:
         graph = graphs.numbered(number)
-        pending.append((np.full(len(graph.src), number), graph.src, graph.dst, graph.weight))
+        pending.append((np.full(len(graph.src), number), graph.src, graph.dst, graph.weight, graph.shares))
         rows += len(graph.src)
         if rows >= _GRAPH_PART_ROWS or number == numbers[-1]:
             labels = pa.repeat(pa.scalar(label, pa.string()), rows)

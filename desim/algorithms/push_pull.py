@@ -14,6 +14,7 @@ class PushPull(SharingAlgorithm):
 
     stackable = True
     models_per_message = 2
+    mixes_by = ("weights", "shares")
 
     def run(self, client: Client) -> Program:
         x = client.initial_model

@@ -13,7 +13,7 @@ class SharingAlgorithm(Algorithm):
     """One that shares values out by `client.shares`."""
 
     needs_exact_sums = True
-    running_sums = False
+    mixes_by: str | tuple[str, ...] = "shares"
     addresses_each = True
 
     def __init__(self, step: Step | None = None, *, running_sums: bool = False, **options: Unpack[Options]) -> None:

@@ -82,6 +82,8 @@ class Algorithm(ABC):
     models_per_message: float = 1  # This and the next two are for the estimate of memory, and this for patience.
     models_per_link: float = 0  # What it keeps for each link ever used. If it needs recurring links, 2 by default.
     max_age: int | None = 2  # None if its gathers keep a neighbour's last message however old.
+    mixes_by: str | tuple[str, ...] = "weights"  # Or "shares", or both, the model's first. For `Run.mixing`.
+    running_sums: bool | None = False  # Whether its shares go through RunningSums, which make up for lost ones.
     asynchronous = False  # Each client counts rounds for itself, so no message is late or early.
     relay_copies = 0  # The `copies` with which it relays, if it does. The default patience allows for them.
     addresses_each = False  # Each neighbour gets a message of its own. On a shared medium, patience allows for that.

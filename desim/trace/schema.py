@@ -150,7 +150,8 @@ WAITS = pa.schema(
     }
 )
 GRAPHS = pa.schema(
-    {"algorithm": pa.string(), "round": pa.int64(), "src": pa.int64(), "dst": pa.int64(), "weight": pa.float64()}
+    {"algorithm": pa.string(), "round": pa.int64(), "src": pa.int64(), "dst": pa.int64()}
+    | {"weight": pa.float64(), "share": pa.float64()}
 )
 PLACES = pa.schema(
     {"algorithm": pa.string(), "client": pa.int64()}

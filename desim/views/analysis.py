@@ -93,13 +93,14 @@ class Analysis(ABC):
         """A row per client and class: its records, and their share of that client's data."""
         return self._table(learning.split)
 
-    def mixing(self, *, clients: Iterable[int] | None = None) -> pd.DataFrame:
+    def mixing(self, *, clients: Iterable[int] | None = None, by: str | None = None) -> pd.DataFrame:
         """The weight that ``dst`` gave ``src``, averaged over rounds: nominal, and achieved (fresh plus reused).
 
+        For push-sum it is the share of ``src`` that reached ``dst``. ``by`` picks "weights" or "shares".
         ``clients`` keeps only those receivers, which bounds the work on a large network.
         """
         receivers = list(clients) if isinstance(clients, Iterable) else clients
-        return self._table(lambda run: mixing.mixing(run, receivers))
+        return self._table(lambda run: mixing.mixing(run, receivers, by))
 
     def plot(
         self,

@@ -1,5 +1,6 @@
 """Each table is checked against plain pandas over the whole trace, or against a case worked out on paper."""
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,6 +107,41 @@ def test_mixing_follows_graphs_that_change():
     table = run.mixing(clients=[4]).query("src != dst").set_index("src")
     expected = run.graphs.query("dst == 4").groupby("src")["weight"].sum() / 3
     np.testing.assert_allclose(table[["nominal", "achieved"]].T, [expected, expected])
+
+
+@pytest.mark.filterwarnings("ignore::desim.DesimWarning")
+@pytest.mark.parametrize("running_sums", [False, True])
+def test_mixing_gives_the_shares_that_each_client_counted(running_sums):
+    class Tally(ds.GradientPush):
+        """Shares out its own unit vector in each round, and ends with the mean of what it then held."""
+
+        def run(self, client):
+            unit, total = np.eye(5)[client.id], np.zeros(5)
+            held = self._holding(client, mass=unit)
+            for t in client.rounds():
+                held["mass"] = unit
+                held.send()
+                held.collect((yield client.gather(missing="skip")))
+                total = total + held["mass"]
+                client.report(total / t)
+
+    graph = nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (0, 2), (0, 3), (2, 0)])
+    network = ds.Network(graph, ds.Link(latency_s=ds.Exponential(0.1), loss=0.3))
+    algorithms = {"tally": Tally(running_sums=running_sums), "both": ds.PushPull(), "dgd": ds.DGD()}
+    run = ds.run(ds.Scenario(network, ds.Quadratic(np.eye(5)), algorithms, rounds=15, round_s=0.15))
+    table = run.mixing()
+    assert table.groupby("algorithm")["by"].first().to_dict() == {
+        "tally": "shares",
+        "both": "weights",
+        "dgd": "weights",
+    }
+    tally = table.query("algorithm == 'tally'")
+    assert tally["reused"].sum() > 0
+    matrix = tally.pivot(index="dst", columns="src", values="achieved").fillna(0)
+    np.testing.assert_allclose(matrix, run.models["tally"], atol=1e-12)
+    some = run.mixing(clients=[0], by="shares").set_index(["algorithm", "src"])
+    np.testing.assert_allclose(some.loc["tally", "achieved"], run.models["tally"][0, [0, 2, 4]])
+    assert some.loc["both", "nominal"].tolist() == pytest.approx([1 / 4, 1 / 3, 1 / 2])
 
 
 def test_a_run_without_messages_has_empty_tables():

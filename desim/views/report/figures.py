@@ -45,7 +45,7 @@ NETWORK = {
     "time": ("Where the time went", "Waiting is all the time that a working client did not spend computing."),
     "waits": ("Who held the others up", "Each wait is charged to the link or sender that first caused it."),
     "staleness": ("Staleness", "How old a message was when it was reused, or when it came late."),
-    "mixing": ("Mixing, nominal and achieved", "The weights that the graphs promised, and those that clients used."),
+    "mixing": ("Mixing, nominal and achieved", "The weights, or push-sum's shares, as promised and as they counted."),
 }
 PER_ROUND = {"regret_per_round": ("Regret per round", "Loss above that of each round's best model, on average.")}
 CAPTIONS = UTILITY | LEARNING | NETWORK | PER_ROUND

@@ -21,7 +21,7 @@ def partitions(changes: pd.DataFrame, never_s: float) -> list[dict[str, Any]]:
             begun.setdefault(key, []).append(spells[-1])
         elif begun.get(key):
             begun[key].pop(0)[-1] = row.time_s
-    sides: dict[tuple[Any, ...], list[int]] = {}
+    sides: dict[tuple[Any, ...], list[Any]] = {}
     for side, reason, node, start_s, end_s in spells:
         sides.setdefault((side, reason, start_s, end_s), []).append(node)
     return [

@@ -50,7 +50,7 @@ def of_comparison(comparison: RunSet, tuned: RunSet | None) -> str:
 
 def comparison_alerts(comparison: RunSet) -> list[str]:
     pending = sum(entry["status"] == "pending" for entry in comparison.info.get("runs", []))
-    todo = f"{pending:,} runs are still to do, so means may be over few seeds, and there is no verdict."
+    todo = f"{pending:,} of its {len(comparison.info.get('runs', [])):,} runs are still to do, so there is no verdict."
     errors = Counter(entry.get("error") for entry in comparison.failures)
     failed = [f"{count} of the runs failed: {error}" for error, count in errors.most_common()]
     alike: dict[tuple[str, str], list[tuple[str, str]]] = {}

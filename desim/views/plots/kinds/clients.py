@@ -62,10 +62,13 @@ def mixing(request: Request) -> Axes:
     apart = {entry["label"] for entry in request.run.info["algorithms"] if entry.get("network")}
     for label in labels:
         own = links[links["algorithm"] == label]
-        nominal = f"{text(label, 28)}\nnominal" if label in apart else "Nominal"
+        shared = " shares" * bool((own["by"] == "shares").any())
+        nominal = f"{text(label, 28)}\nnominal{shared}" if label in apart else f"Nominal{shared}"
         panels.setdefault(nominal, _matrix(own, "nominal", len(shown)))
         fresh, reused = own[["fresh", "reused"]].sum() / (own["nominal"].sum() or 1)
-        panels[f"{text(label, 28)}\n{fresh:.0%} fresh, {reused:.0%} reused"] = _matrix(own, "achieved", len(shown))
+        panels[f"{text(label, 28)}\n{fresh:.0%} fresh, {reused:.0%} {'later' if shared else 'reused'}"] = _matrix(
+            own, "achieved", len(shown)
+        )
     return _matrices(request, panels, shown, "Mean weight")
 
 
