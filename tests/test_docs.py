@@ -1,6 +1,7 @@
 """The manual's examples run, its links lead somewhere, and it names the whole interface."""
 
 import re
+import runpy
 import sys
 import types
 from pathlib import Path
@@ -27,11 +28,20 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_links_lead_to_files(name):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)(?:#[^)]*)?\)", TEXTS[name])
-    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(name):
+    for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", TEXTS[name]):
+        target = PAGES[name].parent / file if file else PAGES[name]
+        assert target.exists()
+        if heading:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], file
 
 
 def test_the_api_page_names_the_whole_interface_and_nothing_else():
     assert set(re.findall(r"`ds\.(\w+)", TEXTS["api.md"])) == set(ds.__all__)
     assert all(getattr(ds, name) is not None for name in ds.__all__)
+
+
+def test_the_reference_is_what_the_docstrings_give():
+    made = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["reference"]()
+    assert TEXTS["reference.md"] == made, "run python docs/make_reference.py"
