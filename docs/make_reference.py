@@ -77,7 +77,7 @@ def _parameters(function: Any) -> str:
 
 def _markdown(docstring: str) -> str:
     """Escapes what would read as markup, outside code."""
-    pieces = re.split(r"(`[^`]*`|^ {4}.*$)", docstring, flags=re.M)
+    pieces = re.split(r"(`+[^`]*`+|^ {4}.*$)", docstring, flags=re.M)
     pieces[::2] = [re.sub(r"[*<]", r"\\\g<0>", piece) for piece in pieces[::2]]
     return "".join(pieces)
 

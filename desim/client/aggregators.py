@@ -19,6 +19,7 @@ class Aggregator(Described, ABC):
 
     @property
     def fewest(self) -> int:
+        """The fewest values that it can combine, the client's own included."""
         return 1
 
     @abstractmethod

@@ -79,10 +79,12 @@ class Client:
 
     @property
     def round(self) -> int:
+        """The round that this client is in, from 1."""
         return self._host.round
 
     @property
     def time_s(self) -> float:
+        """The simulated time."""
         return self._host.time_s
 
     @property

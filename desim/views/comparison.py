@@ -43,10 +43,12 @@ class Comparison(Analysis):
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
+        """Every run's ``metrics``."""
         return self._table(lambda run: run.metrics)
 
     @cached_property
     def server_metrics(self) -> pd.DataFrame:
+        """Every run's ``server_metrics``."""
         return self._table(lambda run: run.server_metrics)
 
     def intervals(self) -> pd.DataFrame:

@@ -31,26 +31,32 @@ class RunFolder:
 
     @cached_property
     def events(self) -> pd.DataFrame:
+        """A row per event of the trace."""
         return self._read("events")
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
+        """A row per algorithm, measured client and round."""
         return self._read("metrics")
 
     @cached_property
     def server_metrics(self) -> pd.DataFrame:
+        """A row per measured round of each server that reports."""
         return self._read("server_metrics")
 
     @cached_property
     def summary(self) -> pd.DataFrame:
+        """A row per algorithm: the curve's last point, traffic and privacy."""
         return self._read("summary")
 
     @cached_property
     def clients(self) -> pd.DataFrame:
+        """A row per client: its site and its data."""
         return self._read("clients")
 
     @cached_property
     def graphs(self) -> pd.DataFrame:
+        """The links of each round, with their weights."""
         return self._read("graphs")
 
     @cached_property
