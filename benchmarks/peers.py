@@ -98,6 +98,7 @@ def why_left_out(tool: str, options: argparse.Namespace) -> str | None:
 def run_side(side: Side, options: argparse.Namespace) -> dict:
     python = python_for(side.tool, options)
     isolation = (loopback_only() or []) if side.tool == "flower" else []
+    limit_s = 600 + side.rounds  # Flower waits for ever if Ray has failed to start, as on a busy machine.
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch) / "result.json"
         command = [*isolation, python, HERE / "sides" / f"with_{side.tool}.py", side.work, str(side.rounds), result]
@@ -106,7 +107,7 @@ def run_side(side: Side, options: argparse.Namespace) -> dict:
             map(str, [HERE / "sides", HERE.parent])
         )  # This checkout's desim, whichever is installed.
         environment = os.environ | NO_TELEMETRY | {"PYTHONPATH": paths, "FLWR_HOME": scratch}
-        ended = subprocess.run(command, env=environment, cwd=scratch, capture_output=True, text=True)
+        ended = subprocess.run(command, env=environment, cwd=scratch, capture_output=True, text=True, timeout=limit_s)
         if ended.returncode or not result.exists():
             sys.exit(f"{side.tool} failed:\n{ended.stderr[-3000:]}")
         return json.loads(result.read_text())
