@@ -30,7 +30,7 @@ class Watch:
         ends = _chosen(rows, is_end, "message time_s reason kind round src dst origin target")
         departed = sends["message"], sends["time_s"], sends["reason"] == REASON["ack"]
         ids, sent_s, is_ack = map(np.append, self._flying, departed)
-        ended = np.searchsorted(ids, ends["message"])
+        ended = _places(ids, ends["message"])
         self._flying = tuple(np.delete(column, ended) for column in (ids, sent_s, is_ack))
 
         arrived, cut_off = ends["kind"] == KIND["deliver"], ends["reason"] == REASON["run_ended"]
@@ -39,7 +39,8 @@ class Watch:
         direct, count = ends["target"] == NULL, len(self.timely)
         target, origin = np.where(direct, ends["dst"], ends["target"]), np.where(direct, ends["src"], ends["origin"])
         whole = (target == ends["dst"]) & ~is_ack[ended] & (ends["reason"] != REASON["duplicate"])
-        late = ends["reason"] == REASON["late"]
+        late, heard = ends["reason"] == REASON["late"], np.flatnonzero(whole & arrived)
+        heard_rounds = ends["round"][heard].astype(np.int64)  # With another dtype, maximum.at is ten times slower.
         self.addressed += np.bincount(target[whole], minlength=count)
         self.timely += np.bincount(target[whole & arrived & ~late], minlength=count)
         self.late += np.bincount(target[late], minlength=count)
@@ -48,7 +49,7 @@ class Watch:
         self.addressed += np.bincount(unrouted["target"], minlength=count)
         for side, (node, stranded) in enumerate([(target, unrouted["target"]), (origin, unrouted["origin"])]):
             before = self.contact_round[side].copy()
-            np.maximum.at(self.contact_round[side], node[whole & arrived], ends["round"][whole & arrived])
+            np.maximum.at(self.contact_round[side], node[heard], heard_rounds)
             self.missed[side, self.contact_round[side] > before] = 0
             nodes, rounds = np.append(node[lost], stranded), np.append(ends["round"][lost], unrouted["round"])
             self.missed[side] += np.bincount(nodes[rounds > self.contact_round[side, nodes]], minlength=count)
@@ -67,6 +68,16 @@ class Watch:
             self._longest_s = np.append(self._longest_s.reshape(-1, 2).max(axis=1), np.zeros(_BINS // 2))
             self._bin_s *= 2
         np.maximum.at(self._longest_s, (times_s / self._bin_s).astype(int), delays_s)
+
+
+def _places(ids: Array, wanted: Array) -> Array:
+    """Ids rise, and the latest have no gaps, so most need no search."""
+    if not len(ids):
+        return np.zeros(0, np.int64)
+    places = np.maximum(wanted - (ids[-1] - len(ids) + 1), 0)
+    older = np.flatnonzero(ids[places] != wanted)
+    places[older] = np.searchsorted(ids, wanted[older])
+    return places
 
 
 def _chosen(rows: Mapping[str, Array], flags: Array, names: str) -> dict[str, Array]:

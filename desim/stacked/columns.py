@@ -23,6 +23,17 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
 
 
+def _stable_order(keys: Array) -> Array:
+    """NumPy's unstable sorts use the processor's vector units, and two of them are quicker than a stable one."""
+    if (keys[1:] >= keys[:-1]).all():
+        return np.arange(len(keys))
+    order = np.argsort(keys)
+    ordered = keys[order]
+    order[1:] |= np.cumsum(ordered[1:] != ordered[:-1]) << 32
+    order.sort()
+    return order & (2**32 - 1)
+
+
 class Backlog:
     """Rows that come round by round, and leave in order of the column `by`. `blank` has each column's default."""
 
@@ -54,7 +65,7 @@ class Backlog:
         keys = self._columns[self._by][: self._length]
         is_due = keys < below
         due, kept = np.flatnonzero(is_due), np.flatnonzero(~is_due)
-        due = due[np.argsort(keys[due], kind="stable")]
+        due = due[_stable_order(keys[due])]
         taken = {name: column.take(due) for name, column in self._columns.items()}
         self._length = 0  # Ctrl-C must not find half of the columns moved.
         for column in self._columns.values():

@@ -23,7 +23,8 @@ from desim.trace.folder import MANIFEST, SCENARIO_COPY, SCHEMAS, SINGLE_FILES, r
 _LOCK = ".lock"
 _SINGLE = tuple(f"{name}.parquet" for name in SINGLE_FILES)
 _DRAWN = ("overview.png", "picture.png", "report.html", "trace.json")
-_RISING_COLUMNS = ("seq", "message", "wait")
+# Differences pack these into few bits, which leaves less for zstd to do.
+_DELTA_COLUMNS = ("seq", "message", "wait", "round", "client", "src", "dst", "sender", "bytes")
 
 
 @contextmanager
@@ -136,7 +137,7 @@ class RunWriter:
 
     def _write_part(self, name: str, table: pa.Table, number: int | None = None) -> None:
         number = self._parts[name] if number is None else number
-        rising = [column for column in _RISING_COLUMNS if column in table.column_names]
+        packed = [column for column in _DELTA_COLUMNS if column in table.column_names]
         with self._listed_file(parts.part_name(name, number)) as path:
             # Without Arrow's own schema, dictionary columns read back as plain strings.
             pq.write_table(
@@ -144,7 +145,7 @@ class RunWriter:
                 path,
                 store_schema=False,
                 use_dictionary=[field.name for field in table.schema if pa.types.is_dictionary(field.type)],
-                column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+                column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
                 write_statistics=["algorithm", "round", "time_s", "wait"],
                 compression="zstd",
                 compression_level=1,
