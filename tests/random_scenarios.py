@@ -1,5 +1,7 @@
 """Small random scenarios of all that the stacked engine covers."""
 
+import dataclasses
+
 import networkx as nx
 import numpy as np
 
@@ -55,6 +57,14 @@ def network(rng, clients):
     )
 
 
+def around_server(rng, clients):
+    def lossless():
+        return dataclasses.replace(link(rng), loss=0)
+
+    links = {pair: lossless() for pair in pick(rng, [], [(0, "server"), ("server", 1)])}
+    return ds.Network(ds.ring(clients), lossless(), links=links, uplink_bps=pick(rng, None, 3e4, {"server": 4e3}))
+
+
 def problem(rng, clients, bounded):
     sets = [ds.L2Ball(0.8), ds.L1Ball(1.0), ds.Box(-0.3, 0.5), ds.Simplex()]
     constraint = pick(rng, *sets, *([] if bounded else [None] * 3))
@@ -86,6 +96,9 @@ def algorithm(rng):
         lambda: ds.PrivateDSGD(4.0, **local),
         lambda: ds.PrivateDSGD(4.0, masks=ds.Masks()),
         lambda: ds.RobustPush(0.02, pick(rng, None, 4.0)),
+        lambda: ds.FedAvg(local_epochs=2, optimizer=optimizer, proximal=pick(rng, 0, 0.1), server_optimizer=optimizer),
+        lambda: ds.FedAvg(noise_multiplier=1.0, clipping=pick(rng, "example", "difference", "model")),
+        lambda: ds.SCAFFOLD(optimizer=optimizer),
         lambda: ds.GradientTracking(),
         lambda: ds.EXTRA(),
         lambda: ds.ExactDiffusion(),
@@ -104,9 +117,11 @@ def scenario(seed):
     compute_s = pick(
         rng, 0.05, 0.05, ds.Exponential(0.05), [pick(rng, 0.02, 0.3, latency(rng)) for _ in range(clients)]
     )
+    pacing = pick(rng, {}, {"patience_s": 0.1}, {"patience_s": 0.0}, {"patience_s": 0.45}, {"round_s": 0.25})
+    has_server = hasattr(method, "serve")
     metrics = pick(rng, {}, {"norm": np.linalg.norm})
     return ds.Scenario(
-        network(rng, clients),
+        around_server(rng, clients) if has_server else network(rng, clients),
         problem(rng, clients, method.needs_bounded_set),
         {"a": method},
         int(rng.integers(1, 25)),
@@ -114,5 +129,5 @@ def scenario(seed):
         evaluation=ds.Evaluation(pick(rng, None, None, 4), pick(rng, None, 2), metrics),
         horizon_rounds=pick(rng, 64, 64, 1, 3),
         model_bytes=pick(rng, None, None, 200),
-        **pick(rng, {}, {"patience_s": 0.1}, {"patience_s": 0.0}, {"patience_s": 0.45}, {"round_s": 0.25}),
+        **{} if has_server else pacing,
     )

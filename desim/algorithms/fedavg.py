@@ -28,6 +28,8 @@ class FedAvg(ServerLed):
     RotatingDPFedAvg.
     """
 
+    stackable = True
+
     def __init__(
         self,
         step: Step = 0.1,
@@ -75,6 +77,9 @@ class FedAvg(ServerLed):
 
     def _mean(self, server: Client, uploads: Sequence[Message], x: Array) -> Array:
         return merged_by_records(server, uploads, self.aggregator, x)
+
+    def _stacking_obstacle(self, fixed_two_way: bool) -> str | None:
+        return super()._stacking_obstacle(fixed_two_way) if self.training.private == "all" else "only some are private"
 
     def _training_time_s(self, node: Client) -> float:
         return node.training_time_s(epochs=self.training.epochs)

@@ -151,7 +151,7 @@ def await_result(
     awaited, until_s = () if leader is None else (leader,), client.time_s + least_s
     message = yield client.receive(silence_s, where=where, until_next_round=True, awaited=awaited)
     if message is None and travel_s and client.latest_round > client.round:
-        message = yield client.receive(max(travel_s, until_s - client.time_s), where=where, awaited=awaited)
+        message = yield client.receive(np.maximum(travel_s, until_s - client.time_s), where=where, awaited=awaited)
     return message
 
 

@@ -24,7 +24,7 @@ class SCAFFOLD(ServerLed):
     its change, so that a lost upload leaves no lasting error.
     """
 
-    needs_exact_sums = True
+    stackable = needs_exact_sums = True
     models_per_message, models_per_link = 2, 0.5  # The server keeps each client's c_i.
 
     def __init__(

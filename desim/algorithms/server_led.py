@@ -57,14 +57,14 @@ class ServerLed(Algorithm):
         invitation = None
         if client.round == 1:  # All know the first model.
             pool = yield from self._pool(client)
-            invitation = {"x": x} if bisect_left(pool, client.id) in self._places(client, 1, len(pool)) else None
+            invitation = {"x": x} if self._is_drawn(client, 1, pool) else None
         for t in client.rounds():
             if invitation:
                 client.send(server, **(yield from self._work(client, invitation, t, state)), records=client.records)
             if t == client.last_round:
                 travel_s, least_s = 2 * client.patience_s, 0.0
             else:  # A model that takes longer than the next deadline is of no use.
-                expects = self.online or client.id in self._places(client, t + 1, client.clients)
+                expects = self.online or self._is_drawn(client, t + 1, range(client.clients))
                 travel_s, least_s = deadline_s if expects else 0, 2 * deadline_s
             owed = travel_s and not self.online
             merged = yield from follow(client, 2 * deadline_s, travel_s, client.clients if owed else None, least_s)
@@ -112,6 +112,14 @@ class ServerLed(Algorithm):
     def _sample(self, server: Client, t: int) -> Program:
         pool: Sequence[int] = yield from self._pool(server)
         return [pool[place] for place in self._places(server, t, len(pool))]
+
+    def _is_drawn(self, client: Client, t: int, pool: Sequence[int]) -> bool:
+        places = self._places(client, t, len(pool))
+        return len(places) == len(pool) or bisect_left(pool, client.id) in places
+
+    def _stacking_obstacle(self, fixed_two_way: bool) -> str | None:
+        takes_all = self.fraction == 1 and not self.online and self.count is None
+        return None if takes_all else "its server picks among the clients"
 
     def _places(self, node: Client, t: int, candidates: int) -> Collection[int]:
         """Those of a round's sample, among the candidates in ascending order."""

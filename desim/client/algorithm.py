@@ -151,6 +151,10 @@ class Algorithm(ABC):
         An algorithm that also defines `serve(self, server)` gets one more node for it, linked to and from each client.
         """
 
+    def _stacking_obstacle(self, fixed_two_way: bool) -> str | None:
+        """A clause on why a `stackable` algorithm does not stack with its settings, or on such a graph."""
+        return None
+
     def __repr__(self) -> str:
         hidden = "description", "relay_copies", "summary_notes"
         shown = {

@@ -13,7 +13,7 @@ from desim.seeds import stream
 from desim.setup import Setup
 from desim.trace.events import EventLog
 
-_ROUNDS_KEPT = 16
+ROUNDS_KEPT = 16
 
 
 class Elections:
@@ -26,7 +26,7 @@ class Elections:
         self._graphs, self._seed, self._clients = setup.graphs, setup.seed, setup.network.clients
         self._decided: dict[int, Election] = {}
         self._last_led = [0] * self._clients
-        self.members = lru_cache(maxsize=_ROUNDS_KEPT)(self._running)  # By round, as of the first time it was asked.
+        self.members = lru_cache(maxsize=ROUNDS_KEPT)(self._running)  # By round, as of the first time it was asked.
 
     def _running(self, round: int) -> tuple[int, ...]:
         return tuple(filter(self._liveness.is_running, range(self._clients)))

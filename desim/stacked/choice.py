@@ -38,6 +38,7 @@ _OF_REQUEST = {
     requests.Gather: _names("stamp patience_s reuse max_age senders count"),
     requests.Gradient: _names("x batch_size noise"),
     requests.Train: _names("x step epochs batches noise descent"),
+    requests.Receive: _names("patience_s where until_next_round awaited"),
     requests.Loss: _names("x"),
     requests.Sleep: _names("duration_s"),
     requests.Noise: _names("clip multiplier epsilon mechanism clipping per_round rounds masks"),
@@ -81,8 +82,12 @@ def _obstacles(scenario: Any, setup: Setup) -> Iterator[str]:
     if not algorithm.stackable:
         yield f"{type(algorithm).__name__} does not say `stackable = True`"
         return
-    if setup.has_server:
-        yield "it has a server"
+    if obstacle := algorithm._stacking_obstacle(setup.graphs.topology.period == 1 and setup.graphs.numbered(1).two_way):
+        yield obstacle
+    if setup.has_server and is_opted_in_by_user(algorithm):
+        yield "it has a server of its own making"
+    if setup.has_server and setup.round_s is not None:
+        yield "it has a server and a timetable"
     if setup.objective.initial_statistics is not None:
         yield "the model has BatchNorm"
     if setup.graphs.slot_s is not None:
@@ -97,6 +102,8 @@ def _obstacles(scenario: Any, setup: Setup) -> Iterator[str]:
     for settings in {id(each): each for each in (network.link, *network.links.values())}.values():
         for link in settings.all_links():
             yield from (f"a link has {name}" for name in _changed(link, _OF_LINK))
+            if link.loss and setup.has_server:
+                yield "it has a server and links that lose messages"
             if type(link) is not Link:
                 yield f"a link is a {type(link).__name__}"
     for name, default in vars(Algorithm).items():  # Engines read only those that the base class declares.

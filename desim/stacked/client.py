@@ -1,5 +1,6 @@
 """All clients as one, for the one generator that plays them all."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from desim import checks
 from desim.arrays import Array
 from desim.client.client import Client
 from desim.client.host import Facts
+from desim.client.requests import Request
 from desim.client.running_sums import RunningSums
 from desim.client.shares import PlainShares
 from desim.client.turn import Turn
@@ -53,10 +55,11 @@ class StackedClient(Client):
             value = stacked(value, self.clients)
             checks.measured(name, value.of(0))
             told[name] = value.rows.astype(float).ravel()
-        models = self._checked_model(x).rows.astype(self._start.dtype)
-        if not np.isfinite(np.vdot(models, models)) and not np.isfinite(np.einsum("ij,ij->i", models, models)).all():
+        given = self._checked_model(x).rows
+        models = (given if type(x) is Stacked else given[:1]).astype(self._start.dtype)
+        if not np.isfinite(np.vdot(models, models)) and not np.isfinite(np.vecdot(models, models)).all():
             raise Diverged
-        self._declare(models, told)
+        self._declare(models if type(x) is Stacked else np.broadcast_to(models, given.shape), told)
 
     def broadcast(self, **values: Any) -> None:
         self._turn.broadcasts += 1
@@ -67,14 +70,30 @@ class StackedClient(Client):
 
     def send_by_link(self, values: Mapping[str, Any], by_link: Columns) -> None:
         """To every out-neighbour, the same `values` and its own link's row of the others."""
-        for name, value in values.items():
-            if not isinstance(value, Stacked | np.ndarray | np.number | int | float):
-                raise Unsupported(f"its messages hold {name!r}, which is neither an array nor a number")
-        copies = {name: stacked(value, self.clients).copy() for name, value in values.items()}
-        one = {name: value.of(0) for name, value in copies.items()}
-        one |= {name: np.zeros(each.shape[1:], each.dtype) if each.ndim > 1 else 0.0 for name, each in by_link.items()}
-        message = self._turn.seal(one)  # One client's, for its stamp and size.
+        copies = {name: self._sendable(name, value).copy() for name, value in values.items()}
+        first = {name: value.of(0) for name, value in copies.items()}
+        first |= {name: np.zeros(v.shape[1:], v.dtype) if v.ndim > 1 else 0.0 for name, v in by_link.items()}
+        message = self._turn.seal(first)  # One client's, for its stamp and size.
         self._host.send_to_all(message.stamp, message.bytes, copies, by_link)
+
+    def send(self, dst: Any, /, **values: Any) -> None:
+        """Only to a server. That reads the values before the clients go on, so they need no copy."""
+        if type(dst) is not int or dst != self.clients:
+            raise Unsupported("it deals with its neighbours one by one")
+        sent = {name: self._sendable(name, value) for name, value in values.items()}
+        for value in sent.values():
+            value.rows.setflags(write=False)
+        self._host.upload(self._turn.seal({name: value.of(0) for name, value in sent.items()}), sent)
+
+    def receive(self, patience_s: Any = math.inf, **options: Any) -> Request:
+        request: Any = super().receive(0, **options)
+        request.patience_s = patience_s.rows if type(patience_s) is Stacked else patience_s
+        return request
+
+    def _sendable(self, name: str, value: Any) -> Stacked:
+        if not isinstance(value, Stacked | np.ndarray | np.number | int | float):
+            raise Unsupported(f"its messages hold {name!r}, which is neither an array nor a number")
+        return stacked(value, self.clients)
 
     def _checked_model(self, x: Any) -> Any:
         x = stacked(x, self.clients)

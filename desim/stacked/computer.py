@@ -14,6 +14,7 @@ from desim.client.turn import Turn
 from desim.compute.batching import Batcher
 from desim.compute.jobs import Job, Jobs
 from desim.compute.sampling import Sampler
+from desim.distributions import slowest
 from desim.engine.masks import MaskDealer
 from desim.privacy.ledger import Ledger
 from desim.privacy.release import Release
@@ -33,6 +34,7 @@ class Computer:
         self._setup, self._clocks, self._events, self._ledger, self._jobs = setup, clocks, events, ledger, jobs
         self._objective, self._batcher = setup.objective, Batcher(setup.objective)
         self._clients = np.arange(setup.network.clients)
+        self._slow_minibatch_s = slowest(setup.compute_s)
         self._fixed_s = np.array([fixed(each) for each in setup.compute_s])
         self._drawing, self._streams = np.flatnonzero(np.isnan(self._fixed_s)), Streams(setup.seed, "compute")
         drawing = self._drawing.tolist()
@@ -64,6 +66,9 @@ class Computer:
         self._spend(round, 1, np.array([self._jobs.minibatches_a_step(job) for job in jobs]), counts=False)
         losses = [self._objective.client_loss(x, client, round) for client, x in enumerate(_rows(request.x))]
         return Stacked(np.array(losses), plain=True)
+
+    def training_time_s(self, epochs: float, batches: int | None) -> float:
+        return self._jobs.most_steps(epochs, batches) * self._slow_minibatch_s
 
     def record_release(self, round: int, release: Release) -> None:
         self._record(round, self._clients.tolist(), release, 1, None)

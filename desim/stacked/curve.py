@@ -45,10 +45,10 @@ class StackedCurve:
         self._rounds.append(round)
         self._first_s.append(time_s)
 
-    def add(self, time_s: Array, scores: Mapping[str, Array]) -> None:
+    def add(self, time_s: Array, scores: Mapping[str, Array], *, is_server: bool = False) -> None:
         for name in scores:
             self._reports.widen(name, np.float64(np.nan))
-        self._reports.add(len(time_s), {"time_s": time_s, "slot": self._slots, **scores})
+        self._reports.add(len(time_s), {"time_s": time_s, "slot": 0 if is_server else self._slots, **scores})
 
     def write(self, before_s: float, work: Work, end_s: float | None = None) -> Columns:
         """The points before a time. With `end_s` they are the last, and one at that time ends them."""

@@ -42,9 +42,9 @@ class Flights:
         self._open: Flight | None = None
         self._round = 1
 
-    def depart(self, links: Links, size_bytes: int) -> Flight:
+    def depart(self, links: Links, size_bytes: int, round: int) -> Flight:
         trips = self._transport.carry(links, size_bytes, self._clocks)
-        flight = Flight(self._round, links, size_bytes, self._events.tickets(len(links)), trips)
+        flight = Flight(round, links, size_bytes, self._events.tickets(len(links)), trips)
         self._events.add("send", trips.sent_s, flight.round, links.src, **self._columns(flight, ALL))
         if trips.lost is not None:
             self._drop(flight, np.flatnonzero(trips.lost), "loss")

@@ -2,6 +2,8 @@
 
 from desim.errors import AlgorithmError, SettingError
 
+DIVERGES = "it diverges, and where a run then stops depends on the order of single events"
+
 
 class NotExact(Exception):
     """The run has come to something that only the event engine plays exactly. The message says what, as a clause."""

@@ -39,7 +39,7 @@ class Mail:
     def send(self, links: Links, stamp: int, size_bytes: int, values: Mapping[str, Stacked], by_link: Columns) -> None:
         self.check_gathered()
         letters = Letters(stamp, links.clients, dict(values), by_link, links.keys)
-        self._open = self._flights.depart(links, size_bytes), letters
+        self._open = self._flights.depart(links, size_bytes, stamp // EXCHANGES_PER_ROUND), letters
 
     def check_gathered(self) -> None:
         if self._open is not None:

@@ -18,13 +18,13 @@ _NO_BURSTS = GilbertElliott(0, 0)
 class LinkSettings:
     """A `kind` is one of the network's distinct links. The columns go by kind."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, nodes: int) -> None:
         given = list({id(each): each for each in (network.link, *network.links.values())}.values())
         kinds = [link for each in given for link in each.all_links()]
         first_kind = dict(zip(map(id, given), np.cumsum([0, *(len(each.all_links()) for each in given)]), strict=False))
         self._first_kinds = ByLink(np.int64(0))
-        if pairs := sorted(pair for pair in network.links if max(pair) < network.clients):
-            keys = np.array(pairs) @ [network.clients, 1]
+        if pairs := sorted(pair for pair in network.links if max(pair) < nodes):
+            keys = np.array(pairs) @ [nodes, 1]
             self._first_kinds.put(keys, np.array([first_kind[id(network.links[pair])] for pair in pairs]))
         timed = defaultdict(list)
         for each in given:

@@ -1,7 +1,7 @@
 """Builds the parts of one algorithm's stacked run, and drives its one generator."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from desim import blame
-from desim.client.algorithm import Program
+from desim.arrays import Array
 from desim.client.host import Facts
-from desim.client.requests import Gather, Gradient, Loss, Request, Sleep, Train
+from desim.client.requests import Gather, Gradient, Loss, Receive, Request, Sleep, Train
 from desim.client.turn import Turn
 from desim.compute.jobs import Jobs
 from desim.engine.simulation import Interrupted, Outcome
@@ -27,12 +27,14 @@ from desim.stacked.choice import check_known, is_opted_in_by_user
 from desim.stacked.client import StackedClient
 from desim.stacked.clocks import DEADLINE, Clocks
 from desim.stacked.computer import Computer
-from desim.stacked.evaluator import DIVERGES, StackedEvaluator
+from desim.stacked.driver import Driver
+from desim.stacked.evaluator import StackedEvaluator
 from desim.stacked.events import Events
 from desim.stacked.flights import Flights
 from desim.stacked.host import StackedHost
-from desim.stacked.limits import NotExact, Unsupported
+from desim.stacked.limits import DIVERGES, NotExact, Unsupported
 from desim.stacked.mail import Mail
+from desim.stacked.star import Star
 from desim.stacked.transport import Transport
 from desim.stacked.waits import Waits
 from desim.trace.events import EventLog
@@ -56,19 +58,22 @@ class _Simulation:
         self._log = EventLog(setup.label, sink and partial(sink, "events"), self._watch.add)
         self._ledger = ledger = Ledger(algorithm.delta, algorithm.adjacency, setup.rounds, objective.breaches)
         self._clocks = clocks = Clocks(network.clients)
-        transport = Transport(network, setup.seed)
+        transport = Transport(network, setup.nodes, setup.seed)
         self._events = events = Events(self._log, network.clients, has_rates=transport.has_rates)
-        self._waits = Waits(network.clients, setup.label, sink and partial(sink, "waits"))
+        self._waits = waits = Waits(network.clients, setup.label, sink and partial(sink, "waits"))
         self._flights = Flights(transport, clocks, events, setup.horizon_rounds)
-        self._mail = mail = Mail(clocks, self._flights, events, self._waits, setup.patience_s, setup.round_s)
+        self._mail = mail = Mail(clocks, self._flights, events, waits, setup.patience_s, setup.round_s)
         jobs = Jobs(objective, setup.rounds, algorithm.delta, algorithm.adjacency)
-        self._turn = Turn(0, network.clients, setup.stand_in)
-        computer = Computer(setup, self._turn, clocks, events, ledger, jobs)
-        self._evaluator = StackedEvaluator(setup, ledger, sink)
-        self._host = host = StackedHost(setup, self._turn, clocks, mail, jobs, computer, self._evaluator, self._begin)
+        turn = Turn(0, network.clients, setup.stand_in)
+        computer = Computer(setup, turn, clocks, events, ledger, jobs)
+        self._evaluator = evaluator = StackedEvaluator(setup, ledger, sink)
         pacing = setup.rounds, setup.patience_s, setup.round_s
         facts = Facts(network, objective, setup.nodes, setup.seed, *pacing, jobs.nominal_records)
-        self._client = StackedClient(facts, host, self._turn)
+        parts = clocks, transport, events, waits, evaluator
+        self._star = star = Star(setup, facts, *parts, computer.training_time_s) if setup.has_server else None
+        self._host = host = StackedHost(setup, turn, clocks, mail, star, computer, evaluator, self._begin)
+        self._client = StackedClient(facts, host, turn)
+        self._driver = Driver(algorithm.run, turn, self._watchdog if self._is_users else None)
         self._players: dict[type, Callable[[Any], Any]] = {
             Gather: mail.gather,
             Gradient: lambda request: computer.gradient(request, host.round),
@@ -76,7 +81,8 @@ class _Simulation:
             Loss: lambda request: computer.loss(request, host.round),
             Sleep: lambda request: clocks.advance(clocks.time_s + request.duration_s, DEADLINE),
         }
-        self._program: Program | None = None
+        if star is not None:
+            self._players[Receive] = lambda request: star.receive(request, host.round)
         self._next_write_rows, self._rows_before, self._rows_a_round = events.part_rows, 0, 0
 
     def run(self) -> Outcome:
@@ -86,7 +92,7 @@ class _Simulation:
                 return self._outcome()
             except KeyboardInterrupt as interrupt:
                 self._write_what_there_is()
-                raise Interrupted(np.array(self._host.models), {}, self._evaluator.round) from interrupt
+                raise Interrupted(*self._models(), self._evaluator.round) from interrupt
             except Diverged:
                 raise NotExact(DIVERGES) from None
             except NotExact:
@@ -97,24 +103,8 @@ class _Simulation:
                 raise self._failure(error) from error
 
     def _play(self) -> None:
-        turn, watchdog, slot_s, answer = self._turn, self._watchdog, self._setup.round_s, None
-        watchdog.running = self._is_users
-        program = self._setup.algorithm.run(self._client)
-        if not isinstance(program, Generator):
-            raise AlgorithmError("run must be a generator: it needs a yield, such as `g = yield client.gradient(x)`")
-        self._program = program
-        while True:
-            watchdog.running = self._is_users
-            watchdog.resumptions += 1
-            try:
-                request = program.send(answer)
-            except StopIteration:
-                return turn.end()
-            finally:
-                watchdog.running = False
-            if turn.out_of_rounds:
-                return
-            turn.accept(request)
+        slot_s, answer = self._setup.round_s, None
+        while (request := self._driver.next(self._client, answer)) is not None:
             if slot_s is not None:
                 self._clocks.sleep_until((self._host.round - 1) * slot_s)
             answer = self._answer(request)
@@ -127,6 +117,8 @@ class _Simulation:
 
     def _begin(self, round: int) -> None:
         earliest_s = float(self._clocks.time_s.min())
+        if self._star is not None:
+            earliest_s = min(earliest_s, self._star.server.time_s)
         self._mail.begin_round(round)
         self._flights.begin_round(round, earliest_s)
         self._rows_a_round = max(self._rows_a_round, len(self._events) - self._rows_before)
@@ -143,7 +135,9 @@ class _Simulation:
     def _outcome(self) -> Outcome:
         setup, time_s, clients = self._setup, self._clocks.time_s, range(self._setup.network.clients)
         self._mail.check_gathered()
-        self._evaluator.end_round(time_s)
+        if self._star is not None:
+            self._star.finish()
+        self._evaluator.end_round(self._evaluator.clients, time_s)
         self._events.add("finish", time_s, self._host.round, np.array(clients))
         self._flights.finish()
         results = self._evaluator.finish(float(time_s.max()), partial(self._events.write, math.inf))
@@ -158,14 +152,18 @@ class _Simulation:
             self._watch,
             setup.network.sites,
             up=[True] * len(clients),
-            has_server=False,
+            has_server=setup.has_server,
             server_down=False,
             gathers=self._mail.gathered,
             patience_s=setup.patience_s,
             on_timetable=setup.round_s is not None,
             initial_loss=self._evaluator.initial_loss(),
         )
-        return Outcome(summary, np.array(self._host.models), self._ledger, ended.gathers, health.diagnose(ended))
+        models, rest = self._models()
+        return Outcome(summary, models, self._ledger, ended.gathers, health.diagnose(ended), rest)
+
+    def _models(self) -> tuple[Array, dict[str, Array]]:
+        return np.array(self._host.models, order="C"), {} if self._star is None else {"server": self._star.server.model}
 
     def _write_what_there_is(self) -> None:
         """Every round that was begun, so that the trace holds each release behind the latest models."""
@@ -178,9 +176,11 @@ class _Simulation:
     def _failure(self, error: Exception) -> Exception:
         """Only those who said that their own code stacks are told of its faults here. Others' may run on events."""
         if not self._is_users:
-            return NotExact(f"on stacked values it raised {blame.describe(error, self._program).splitlines()[0]}")
+            return NotExact(
+                f"on stacked values it raised {blame.describe(error, self._driver.program).splitlines()[0]}"
+            )
         self._write_what_there_is()
         if isinstance(error, MeasureError):
             return MeasureError(str(error))
         where = f"algorithm {self._setup.label!r} failed on the stacked engine in round {self._host.round}"
-        return AlgorithmError(f"{where}: {blame.describe(error, self._program)}")
+        return AlgorithmError(f"{where}: {blame.describe(error, self._driver.program)}")

@@ -1,6 +1,7 @@
 """When a round's messages arrive, and which do. Each sum is in the event engine's order, so times agree to the bit."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from desim.stacked.latencies import Latencies
 from desim.stacked.links import ByLink, Links
 from desim.stacked.losses import Losses
 from desim.stacked.settings import LinkSettings
+
+_CACHED_GRAPHS, _AT_FIRST = 2, np.zeros(0)
 
 
 @dataclass(slots=True)
@@ -25,16 +28,15 @@ class Trips:
 
 
 class Transport:
-    def __init__(self, network: Network, seed: int) -> None:
-        self._settings = settings = LinkSettings(network)
-        clients = network.clients
-        self._latencies = Latencies(settings, clients, seed)
-        self._losses = Losses(settings, clients, seed) if settings.loss.any() or settings.is_bursty.any() else None
-        self._uplink_bps = np.array(network.uplink_bps[:clients], float)
+    def __init__(self, network: Network, nodes: int, seed: int) -> None:
+        self._settings = settings = LinkSettings(network, nodes)
+        self._latencies = Latencies(settings, nodes, seed)
+        self._losses = Losses(settings, nodes, seed) if settings.loss.any() or settings.is_bursty.any() else None
+        self._uplink_bps = np.array(network.uplink_bps[:nodes], float)
         self._has_uplinks = bool(np.isfinite(self._uplink_bps).any())
         self._has_bandwidths = bool(np.isfinite(settings.bandwidth_bps).any())
-        self._uplink_free_s, self._link_free_s = np.zeros(clients), ByLink(0.0)
-        self._last: tuple[Links, Array] | None = None
+        self._uplink_free_s, self._link_free_s = np.zeros(nodes), ByLink(0.0)
+        self._fixed_kinds = lru_cache(maxsize=_CACHED_GRAPHS)(lambda links: settings.kinds(links, _AT_FIRST))
 
     @property
     def has_rates(self) -> bool:
@@ -42,9 +44,8 @@ class Transport:
 
     def carry(self, links: Links, size_bytes: int, clocks: Clocks) -> Trips:
         left_s = sent_s = clocks.time_s[links.src]
-        if self._last is None or self._last[0] is not links or self._settings.change:
-            self._last = links, self._settings.kinds(links, sent_s)
-        kinds, spent_s = self._last[1], None
+        kinds = self._settings.kinds(links, sent_s) if self._settings.change else self._fixed_kinds(links)
+        spent_s = None
         if self.has_rates:
             uplink_s, link_s = 8 * size_bytes / self._uplink_bps, 8 * size_bytes / self._settings.bandwidth_bps[kinds]
             if self._has_uplinks:

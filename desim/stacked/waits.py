@@ -49,9 +49,16 @@ class Waits:
             self._add(round, start_s, end_s, receivers, hop | {"missed": True, "is_first": is_first})
             chosen[receivers] = NULL - 1
         if len(enders):
-            self._add(round, start_s, end_s, ended, self._hop(links, trips, chosen[ended]))
+            self.add_ended(round, ended, start_s[ended], end_s[ended], links, trips, chosen[ended])
         if len(unwaiting := np.flatnonzero(chosen == NULL)):
             self._add(round, start_s, end_s, unwaiting, {})
+
+    def add_ended(
+        self, round: int, nodes: Array, start_s: Array, end_s: Array, links: Links, trips: Trips, enders: Array
+    ) -> None:
+        """A wait of each of these nodes, and the link whose message ended it."""
+        wait = {"client": nodes, "round": round, "start_s": start_s, "end_s": end_s}
+        self._rows.add(len(nodes), wait | self._hop(links, trips, enders))
 
     def write(self, before_s: float) -> None:
         """All that ended before a time. With no limit, these are the last."""

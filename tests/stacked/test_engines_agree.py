@@ -38,7 +38,7 @@ def test_random_scenarios_agree():
 
 
 def test_a_run_of_many_parts_agrees_and_is_in_order(monkeypatch):
-    for name in ("events._LEAST_PART_ROWS", "curve._PART_ROWS", "evaluator._PART_ROWS"):
+    for name in ("events._LEAST_PART_ROWS", "curve._PART_ROWS", "measured._PART_ROWS"):
         monkeypatch.setattr(f"desim.stacked.{name}", 400)
     network = ds.Network(ds.random_directed(12, 3, 2), ds.Link(ds.Pareto(0.02, 1.0), 0.2, 1e4))
     scenario = ds.Scenario(network, ds.Quadratic(centres(12)), {"a": ds.DGD(max_age=None)}, 80, patience_s=0.1)
