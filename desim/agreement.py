@@ -26,9 +26,11 @@ def first_disagreement(one: Run, other: Run, label: str) -> str | None:
     tolerance = 1e-8 if one.models[label].dtype == np.float64 else 1e-3
     for name in ("events", "waits", *_SORTED_BY):
         for where in _selections(one, label, name):
-            left, right = (_sorted_rows(run, name, where) for run in (one, other))
-            if difference := _first_unequal(left, right, tolerance if name in _SORTED_BY else 0):
-                return f"The first difference is in {name}, {difference}"
+            tables = (
+                pa.Table.from_batches(scan(run, name, filter=where), schema_of(run, name)) for run in (one, other)
+            )
+            if difference := table_difference(name, next(tables), next(tables), tolerance):
+                return difference
     if not _are_close(one.models[label], other.models[label], tolerance).all():
         return f"The final models differ by up to {np.abs(one.models[label] - other.models[label]).max():.3g}."
     left, right = (next(each for each in run.info["algorithms"] if each["label"] == label) for run in (one, other))
@@ -36,6 +38,11 @@ def first_disagreement(one: Run, other: Run, label: str) -> str | None:
         if left[key] != right[key]:
             return f"They differ in run.json's {key}:\n  saved: {left[key]}\n  new:   {right[key]}"
     return None
+
+
+def table_difference(name: str, one: pa.Table, other: pa.Table, tolerance: float) -> str | None:
+    difference = _first_unequal(_sorted(name, one), _sorted(name, other), tolerance if name in _SORTED_BY else 0)
+    return difference and f"The first difference is in {name}, {difference}"
 
 
 def _selections(run: Run, label: str, name: str) -> Iterator[Any]:
@@ -51,8 +58,7 @@ def _selections(run: Run, label: str, name: str) -> Iterator[Any]:
         yield later if first + length >= rounds else later & (pc.field("round") < first + length)
 
 
-def _sorted_rows(run: Run, name: str, where: Any) -> pa.Table:
-    table = pa.Table.from_batches(scan(run, name, filter=where), schema_of(run, name))
+def _sorted(name: str, table: pa.Table) -> pa.Table:
     table = table.drop_columns([column for column in _NUMBERINGS if column in table.column_names])
     return table.sort_by([(column, "ascending") for column in _SORTED_BY.get(name, table.column_names)])
 

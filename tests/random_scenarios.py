@@ -35,7 +35,7 @@ def link_or_schedule(rng):
     return link(rng) if rng.random() < 0.8 else ds.LinkSchedule({0: link(rng), pick(rng, 0.2, 0.7): link(rng)})
 
 
-def network(rng, clients):
+def network(rng, clients, fixed_two_way):
     seed = int(rng.integers(1000))
     topology = pick(
         rng,
@@ -47,6 +47,8 @@ def network(rng, clients):
         lambda: nx.gnp_random_graph(clients, 0.5, seed, directed=rng.random() < 0.5),
         lambda: lambda round: nx.gnp_random_graph(clients, 0.3, seed + round),
     )()
+    if fixed_two_way:
+        topology = pick(rng, ds.star(clients), nx.gnp_random_graph(clients, 0.5, seed))
     pairs = {tuple(rng.integers(clients, size=2).tolist()) for _ in range(pick(rng, 0, 0, 12))}
     return ds.Network(
         topology,
@@ -99,6 +101,8 @@ def algorithm(rng):
         lambda: ds.FedAvg(local_epochs=2, optimizer=optimizer, proximal=pick(rng, 0, 0.1), server_optimizer=optimizer),
         lambda: ds.FedAvg(noise_multiplier=1.0, clipping=pick(rng, "example", "difference", "model")),
         lambda: ds.SCAFFOLD(optimizer=optimizer),
+        lambda: ds.ADMM(local_steps=local["local_steps"]),
+        lambda: ds.CHOCO(consensus_step=0.7, **local),
         lambda: ds.GradientTracking(),
         lambda: ds.EXTRA(),
         lambda: ds.ExactDiffusion(),
@@ -121,7 +125,7 @@ def scenario(seed):
     has_server = hasattr(method, "serve")
     metrics = pick(rng, {}, {"norm": np.linalg.norm})
     return ds.Scenario(
-        around_server(rng, clients) if has_server else network(rng, clients),
+        around_server(rng, clients) if has_server else network(rng, clients, type(method) in (ds.ADMM, ds.CHOCO)),
         problem(rng, clients, method.needs_bounded_set),
         {"a": method},
         int(rng.integers(1, 25)),

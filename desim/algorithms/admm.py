@@ -3,9 +3,9 @@
 from typing import Unpack
 
 from desim import checks
-from desim.arrays import Array
 from desim.client.algorithm import Algorithm, Options, Program, Step
 from desim.client.client import Client
+from desim.client.link_values import LinkValues
 
 
 class ADMM(Algorithm):
@@ -16,6 +16,7 @@ class ADMM(Algorithm):
     steps from the last x, explicit in l_i and implicit in the rest.
     """
 
+    stackable = True
     needs_fixed_graph = needs_two_way_links = needs_exact_sums = addresses_each = True
     models_per_link = 1
 
@@ -35,17 +36,17 @@ class ADMM(Algorithm):
 
     def run(self, client: Client) -> Program:
         x, rho = client.initial_model, self.penalty
-        prices: dict[int, Array] = {}
+        prices = LinkValues(client)
         for t in client.rounds():
-            peers = sorted(set(client.in_neighbours) & set(client.out_neighbours))
-            prices = {j: prices[j] if j in prices else rho * x for j in peers}  # A new link pulls nowhere.
-            step, pull = self.step(t), sum(prices.values())
+            peers = prices.keep_two_way(rho * x)  # A new link pulls nowhere.
+            step, pull = self.step(t), prices.total()
             for _ in range(self.local_steps):
                 g = yield client.gradient(x)
-                x = client.constraint.project((x - step * (g - pull)) / (1 + step * rho * len(peers)))
-            for j in client.out_neighbours:
-                client.send(j, **({"z": 2 * rho * x - prices[j]} if j in prices else {}))
-            for j, message in (yield client.gather(missing="skip")).messages.items():
-                if j in prices:
-                    prices[j] = prices[j] + self.relaxation * (message["z"] - prices[j])
+                x = client.constraint.project((x - step * (g - pull)) / (1 + step * rho * peers))
+            prices.send("z", lambda price, x: 2 * rho * x - price, x)
+            inbox = yield client.gather(missing="skip")
+            prices.update(inbox, "z", lambda price, z: price + self.relaxation * (z - price))
             client.report(x)
+
+    def _stacking_obstacle(self, fixed_two_way: bool) -> str | None:
+        return None if fixed_two_way else "it keeps a price for each link, and the links change or go one way"

@@ -1,5 +1,6 @@
 """CHOCO-SGD (Koloskova, Stich and Jaggi, 2019)."""
 
+import operator
 from typing import Unpack
 
 import numpy as np
@@ -9,6 +10,8 @@ from desim.algorithms.local_steps import LocalOptions, LocalSteps
 from desim.arrays import Array
 from desim.client.algorithm import Program, Step
 from desim.client.client import Client
+from desim.client.inbox import Inbox
+from desim.client.link_values import LinkValues
 from desim.client.optimizers import State
 from desim.compression import Patch
 
@@ -23,6 +26,7 @@ class CHOCO(LocalSteps):
     squared norm that Q keeps, and at most 1.
     """
 
+    stackable = True
     needs_doubly_stochastic = needs_fixed_graph = suits_sparse_messages = True
     models_per_link = 1
 
@@ -33,28 +37,29 @@ class CHOCO(LocalSteps):
         self.consensus_step = checks.optional(checks.fraction, "consensus_step", consensus_step)
 
     def run(self, client: Client) -> Program:
-        x, me = client.initial_model, client.id
+        x, storage = client.initial_model, client.storage  # The neighbours' copies would not follow a fresh start.
         state: State = {}
-        copies = client.storage.setdefault("copies", {})  # The neighbours' copies would not follow a fresh start.
-        start = client.storage.setdefault("start", x)
+        copies, start = storage.setdefault("copies", LinkValues(client)), storage.setdefault("start", x)
         gamma = self.consensus_step or self._safe_consensus_step(client, len(x))
         for t in client.rounds():
             x = x - (yield from self._move(client, x, t, state))
-            change = self._change(client, x, copies.get(me, start))
+            change = self._change(client, x, storage.get("copy", start))
             client.broadcast(change=change)
             inbox = yield client.gather(missing="skip")
-            for j, patch in [(me, change), *((message.src, message["change"]) for message in inbox.fresh)]:
-                copies[j] = patch.applied_to(copies.get(j, start))
-            pull = self._pull(client, copies, inbox.weights)
-            x = client.constraint.project(x + gamma * pull)
+            own = storage["copy"] = change.applied_to(storage.get("copy", start))
+            copies.patch(inbox, "change", start)
+            x = client.constraint.project(x + gamma * self._pull(client, copies, own, inbox))
             client.report(x)
 
-    def _pull(self, client: Client, copies: dict[int, Array], weights: dict[int, float]) -> Array | float:
-        own = copies[client.id]
+    def _pull(self, client: Client, copies: LinkValues, own: Array, inbox: Inbox) -> Array | float:
         if self.aggregator is None:
-            return sum(weight * (copies[j] - own) for j, weight in weights.items())
-        values, shares = [*(copies[j] for j in weights), own], [*weights.values(), 1 - sum(weights.values())]
+            return copies.weighted_sum(inbox, operator.sub, own)
+        weights = inbox.weights
+        values, shares = [*(copies.of[j] for j in weights), own], [*weights.values(), 1 - sum(weights.values())]
         return client.aggregate(self.aggregator, values, own=own, weights=shares) - own
+
+    def _stacking_obstacle(self, fixed_two_way: bool) -> str | None:
+        return None if fixed_two_way else "it keeps a copy for each link, and the links change or go one way"
 
     def _safe_consensus_step(self, client: Client, size: int) -> float:
         """On digits, a ring's accuracy still rises beyond this, but better connected graphs soon oscillate."""

@@ -11,17 +11,21 @@ from desim import checks
 from desim.arrays import Array
 from desim.client.client import Client
 from desim.client.host import Facts
+from desim.client.link_values import LinkValues
 from desim.client.requests import Request
 from desim.client.running_sums import RunningSums
 from desim.client.shares import PlainShares
 from desim.client.turn import Turn
+from desim.compression import Patch
 from desim.constraints import rows
 from desim.constraints.base import Constraint
 from desim.errors import Diverged
 from desim.seeds import stream
 from desim.stacked.columns import Columns
 from desim.stacked.host import StackedHost
+from desim.stacked.letters import Letters
 from desim.stacked.limits import Unsupported
+from desim.stacked.link_values import StackedLinkValues
 from desim.stacked.links import Links
 from desim.stacked.sharing import StackedShares, StackedSums
 from desim.stacked.values import Stacked, by_rows, joined, stacked
@@ -32,7 +36,11 @@ class StackedClient(Client):
     """What differs between clients is a `Stacked` value. What it cannot do, its host refuses."""
 
     _host: Any
-    _counterparts: Mapping[type, type] = {RunningSums: StackedSums, PlainShares: StackedShares}
+    _counterparts: Mapping[type, type] = {
+        RunningSums: StackedSums,
+        PlainShares: StackedShares,
+        LinkValues: StackedLinkValues,
+    }
 
     def __init__(self, facts: Facts, host: StackedHost, turn: Turn) -> None:
         super().__init__(facts, host, turn)  # type: ignore[arg-type]
@@ -70,11 +78,17 @@ class StackedClient(Client):
 
     def send_by_link(self, values: Mapping[str, Any], by_link: Columns) -> None:
         """To every out-neighbour, the same `values` and its own link's row of the others."""
-        copies = {name: self._sendable(name, value).copy() for name, value in values.items()}
+        patches = {name: value for name, value in values.items() if type(value) is Patch}
+        if any(patch.positions is not None or patch.additive for patch in patches.values()):
+            raise Unsupported("its messages are compressed")
+        arrays = dict(values) | {name: patch.values for name, patch in patches.items()}
+        copies = {name: self._sendable(name, value).copy() for name, value in arrays.items()}
         first = {name: value.of(0) for name, value in copies.items()}
+        first |= {name: patch._replace(values=first[name]) for name, patch in patches.items()}
         first |= {name: np.zeros(v.shape[1:], v.dtype) if v.ndim > 1 else 0.0 for name, v in by_link.items()}
         message = self._turn.seal(first)  # One client's, for its stamp and size.
-        self._host.send_to_all(message.stamp, message.bytes, copies, by_link)
+        letters = Letters(message.stamp, self.clients, copies, by_link, self.links.keys, bool(by_link or patches))
+        self._host.send_to_all(letters, message.bytes)
 
     def send(self, dst: Any, /, **values: Any) -> None:
         """Only to a server. That reads the values before the clients go on, so they need no copy."""
@@ -89,6 +103,9 @@ class StackedClient(Client):
         request: Any = super().receive(0, **options)
         request.patience_s = patience_s.rows if type(patience_s) is Stacked else patience_s
         return request
+
+    def aggregate(self, *arguments: Any, **options: Any) -> Any:
+        raise Unsupported("it uses client.aggregate")
 
     def _sendable(self, name: str, value: Any) -> Stacked:
         if not isinstance(value, Stacked | np.ndarray | np.number | int | float):

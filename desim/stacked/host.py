@@ -14,9 +14,9 @@ from desim.engine.elections import ROUNDS_KEPT
 from desim.privacy.release import Release
 from desim.setup import Setup
 from desim.stacked.clocks import Clocks
-from desim.stacked.columns import Columns
 from desim.stacked.computer import Computer
 from desim.stacked.evaluator import StackedEvaluator
+from desim.stacked.letters import Letters
 from desim.stacked.limits import NotExact, Unsupported
 from desim.stacked.links import Links
 from desim.stacked.mail import Mail
@@ -90,8 +90,8 @@ class StackedHost:
         self.models = models
         self._evaluator.report(self._evaluator.clients, self.round, self._clocks.time_s, models, told)
 
-    def send_to_all(self, stamp: int, size_bytes: int, values: Mapping[str, Stacked], by_link: Columns) -> None:
-        self._mail.send(self.links, stamp, size_bytes, values, by_link)
+    def send_to_all(self, letters: Letters, size_bytes: int) -> None:
+        self._mail.send(self.links, letters, size_bytes)
 
     def record_release(self, release: Release) -> None:
         self._computer.record_release(self.round, release)

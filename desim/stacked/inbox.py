@@ -50,6 +50,9 @@ class StackedInbox:
         kept = Stacked(1 - np.bincount(links.dst, counted, links.clients), plain=True)
         return Stacked(total, sent.plain) + kept * own
 
+    def timely_links(self) -> Array:
+        return np.arange(len(self._links)) if self._timely is None else np.flatnonzero(self._timely)
+
     def arrivals(self) -> Iterator[tuple[Letters, Array]]:
         """All that has become usable since the last gather, oldest first, each with the keys of its links."""
         yield from self._late

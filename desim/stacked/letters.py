@@ -26,6 +26,7 @@ class Letters:
     values: dict[str, Stacked]
     link_values: Columns
     keys: Array
+    count_late: bool  # However late they are, as shares and patches do.
     senders: Array | None = None
 
     def value(self, name: str) -> Stacked:
@@ -44,7 +45,7 @@ class Letters:
         senders, firsts = np.unique(keys // self.clients, return_index=True)
         values = {name: Stacked(self.sent_over(name, keys[firsts]), each.plain) for name, each in self.values.items()}
         link_values = {name: self.sent_over(name, keys) for name in self.link_values}
-        return Letters(self.stamp, self.clients, values, link_values, keys, senders)
+        return Letters(self.stamp, self.clients, values, link_values, keys, self.count_late, senders)
 
 
 class Archive:

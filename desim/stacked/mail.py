@@ -1,7 +1,6 @@
 """Exchanges: every client sends to its out-neighbours, and then gathers."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,14 +8,12 @@ from desim.arrays import Array
 from desim.client.message import EXCHANGES_PER_ROUND
 from desim.client.requests import Gather
 from desim.stacked.clocks import DEADLINE, TIE, WOKEN, Clocks
-from desim.stacked.columns import Columns
 from desim.stacked.events import Events
 from desim.stacked.flights import ALL, Flight, Flights
 from desim.stacked.inbox import StackedInbox
 from desim.stacked.letters import Archive, Letters, by_stamp
 from desim.stacked.limits import NotExact, Unsupported
 from desim.stacked.links import ByLink, Links
-from desim.stacked.values import Stacked
 from desim.stacked.waits import Waits
 
 _UNPAIRED = "its broadcasts and gathers do not come in pairs, each within one round"
@@ -36,10 +33,9 @@ class Mail:
         self._open: tuple[Flight, Letters] | None = None
         self.gathered = False
 
-    def send(self, links: Links, stamp: int, size_bytes: int, values: Mapping[str, Stacked], by_link: Columns) -> None:
+    def send(self, links: Links, letters: Letters, size_bytes: int) -> None:
         self.check_gathered()
-        letters = Letters(stamp, links.clients, dict(values), by_link, links.keys)
-        self._open = self._flights.depart(links, size_bytes, stamp // EXCHANGES_PER_ROUND), letters
+        self._open = self._flights.depart(links, size_bytes, letters.stamp // EXCHANGES_PER_ROUND), letters
 
     def check_gathered(self) -> None:
         if self._open is not None:
@@ -117,12 +113,11 @@ class Mail:
         return [(self._archive[old], places) for old, places in by_stamp(stamps[reused], reused)]
 
     def _keep(self, flight: Flight, letters: Letters, late: Array | None, max_age: float) -> None:
-        """What was meant for single links counts however late it is."""
         unread = None
         if late is not None and len(late):
             unread = {"key": flight.links.keys[late], "time_s": flight.trips.arrived_s[late]}
             unread["phase"] = flight.phases(late)
-        if letters.link_values and unread is not None:
+        if letters.count_late and unread is not None:
             self._archive.keep(letters, math.inf, unread)
         elif max_age >= 1:
             self._archive.keep(letters, flight.round + max_age, unread)

@@ -1,17 +1,23 @@
 """The two engines, on random scenarios. DESIM_ENGINE_CASES=2000 makes it the long check."""
 
 import os
-import warnings
+from collections import Counter, defaultdict
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import random_scenarios
 from support import centres, journeys
 
 import desim as ds
-from desim.agreement import first_disagreement
+from desim.agreement import first_disagreement, table_difference
+from desim.engine import simulation as event_engine
+from desim.planning import Plan
+from desim.stacked import simulation as stacked_engine
+from desim.stacked.limits import NotExact, Unsupported
+from desim.trace.folder import SCHEMAS
 
-CASES = int(os.environ.get("DESIM_ENGINE_CASES", "24"))
+CASES = int(os.environ.get("DESIM_ENGINE_CASES", "50"))
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
 
 
@@ -22,19 +28,42 @@ def both(scenario, seed=0):
     return event, stacked
 
 
+def played(simulate, setup):
+    """The outcome and its tables. They stay in memory, which takes a third of the time."""
+    parts = defaultdict(list)
+    outcome = simulate(setup, lambda name, part: parts[name].append(part))
+    tables = {name: pa.concat_tables(each) for name, each in parts.items()}
+    tables |= {name: tables[name].cast(SCHEMAS[name]) for name in ("events", "waits")}
+    return outcome, tables | {"summary": pa.Table.from_pylist([outcome.summary])}
+
+
+def compare(seed):
+    """The reason, if the stacked engine hands the run over."""
+    (setup,) = Plan(random_scenarios.scenario(seed), seed).setups
+    try:
+        stacked, stacked_tables = played(stacked_engine.simulate, setup)
+    except NotExact as obstacle:
+        assert not isinstance(obstacle, Unsupported) and "raised" not in str(obstacle)
+        return str(obstacle)
+    event, event_tables = played(event_engine.simulate, setup)
+    assert event_tables.keys() == stacked_tables.keys()
+    for name, table in event_tables.items():
+        assert table_difference(name, table, stacked_tables[name], 1e-8) is None
+    np.testing.assert_allclose(stacked.models, event.models, rtol=1e-8, atol=1e-9)
+    assert (stacked.health, stacked.gathers, stacked.rest.keys()) == (event.health, event.gathers, event.rest.keys())
+    for kept in ("releases", "budgets", "touched_raw", "breaches", "masks", "mask_breach"):
+        assert getattr(stacked.ledger, kept) == getattr(event.ledger, kept)
+    return None
+
+
 def test_random_scenarios_agree():
-    compared = seed = 0
-    while compared < CASES:
-        scenario, seed = random_scenarios.scenario(seed), seed + 1
-        with warnings.catch_warnings(action="ignore"):
-            stacked = ds.run(scenario, seed=seed, engine="stacked")
-        if (entry := stacked.info["algorithms"][0])["engine"] == "event":
-            assert "raised" not in entry["engine_reason"], f"case {seed - 1}"
-            continue
-        event = ds.run(scenario, seed=seed, engine="event")
-        assert first_disagreement(event, stacked, "a") is None, f"case {seed - 1}"
-        compared += 1
-    assert seed < 1.2 * CASES + 2, "too many were handed over to the event engine"
+    ends = Counter()
+    while ends[None] < CASES:
+        try:
+            ends[compare(ends.total())] += 1
+        except Exception as error:
+            raise AssertionError(f"random_scenarios.scenario({ends.total()})") from error
+    assert ends.total() < 1.15 * CASES + 2, ends
 
 
 def test_a_run_of_many_parts_agrees_and_is_in_order(monkeypatch):
