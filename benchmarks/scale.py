@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -35,7 +36,9 @@ def measure(*arguments: str | Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=float, default=1.0, help="multiplies the number of clients")
-    size = parser.parse_args().size
+    parser.add_argument("--engine", default="auto", help="event takes over ten times as long: give it --size 0.05")
+    options = parser.parse_args()
+    size, engine = options.size, ["--engine", options.engine]
     print("| Command | Clients | Rounds | Messages | Time (s) | Peak memory (MB) | Folder (MB) |")
     print("|---|---|---|---|---|---|---|")
     help_s = statistics.median(measure("--help")[0] for _ in range(5))
@@ -43,17 +46,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch) / "scale.py"
         file.write_text(SCENARIO)
-        # The first two differ tenfold in rounds, and the first and last twentyfold in clients.
-        for nominal, rounds in [(500, 100), (500, 1000), (10_000, 100)]:
+        # The second has ten times the rounds of the first, and the third ten times its clients.
+        for nominal, rounds in [(10_000, 100), (10_000, 1000), (100_000, 100)]:
             clients, out = max(5, round(nominal * size)), Path(scratch) / f"{nominal}-{rounds}"
             knobs = ["--set", f"clients={clients}", "--set", f"rounds={rounds}"]
-            for command in (["scenario", file, *knobs, "--out", out], ["report", out]):
+            for command in (["scenario", file, *knobs, *engine, "--out", out], ["report", out]):
                 seconds, peak_mb = measure(*command)
                 folder_mb = sum(path.stat().st_size for path in out.rglob("*") if path.is_file()) / 1e6
                 work = f"{clients:,} | {rounds:,} | {4 * clients * rounds:,}"
                 print(
                     f"| `desim {command[0]}` | {work} | {seconds:.1f} | {peak_mb:,.0f} | {folder_mb:.0f} |", flush=True
                 )
+            shutil.rmtree(out)
 
 
 if __name__ == "__main__":

@@ -104,9 +104,6 @@ class StackedClient(Client):
         request.patience_s = patience_s.rows if type(patience_s) is Stacked else patience_s
         return request
 
-    def aggregate(self, *arguments: Any, **options: Any) -> Any:
-        raise Unsupported("it uses client.aggregate")
-
     def _sendable(self, name: str, value: Any) -> Stacked:
         if not isinstance(value, Stacked | np.ndarray | np.number | int | float):
             raise Unsupported(f"its messages hold {name!r}, which is neither an array nor a number")

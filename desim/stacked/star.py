@@ -55,7 +55,7 @@ class Star:
         self._flights = Flights(transport, self._all_clocks, events, setup.horizon_rounds)
         turn = Turn(count, count, setup.stand_in)
         self.server = ServerHost(setup, turn, evaluator, training_time_s, self._answer)
-        self._node = Client(facts, self.server, turn)  # type: ignore[arg-type]
+        self._node = Client(facts, self.server, turn)
         self._driver = Driver(getattr(setup.algorithm, "serve"), turn)  # noqa: B009
         self._request: Request | None = Sleep(0.0)  # What the server waits in. None once it has ended.
         self._uploads: deque[tuple[float, Message]] = deque()

@@ -9,6 +9,7 @@ from support import algorithm, centres, journeys, simulate
 
 import desim as ds
 from desim.agreement import first_disagreement
+from desim.errors import AlgorithmError, SettingError
 
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
 RING = ds.ring(5)
@@ -81,7 +82,7 @@ def test_auto_stacks_from_twenty_thousand_client_rounds():
     ],
 )
 def test_what_prevents_stacking_is_named(method, settings, named, monkeypatch):
-    with pytest.raises(ds.SettingError, match=f"cannot run on the stacked engine, since .*{named}"):
+    with pytest.raises(SettingError, match=f"cannot run on the stacked engine, since .*{named}"):
         simulate(method, rounds=2, engine="stacked", **settings)
     monkeypatch.setattr("desim.stacked.choice.LEAST_CLIENT_ROUNDS", 0)
     engine, reason = choice(simulate(method, rounds=2, **settings))
@@ -91,12 +92,12 @@ def test_what_prevents_stacking_is_named(method, settings, named, monkeypatch):
 def test_a_setting_that_it_has_never_heard_of_prevents_stacking():
     network = ds.Network(RING)
     network.weather = "rain"
-    with pytest.raises(ds.SettingError, match="the network has weather"):
+    with pytest.raises(SettingError, match="the network has weather"):
         simulate(ds.DGD(), network=network, engine="stacked")
     wider = dataclasses.make_dataclass("Wider", [("tide", int, 0)], bases=(ds.Scenario,), frozen=True)
     scenario = wider(ds.Network(RING), ds.Quadratic(centres(5)), {"a": ds.DGD()}, 2, engine="stacked")
     assert choice(ds.run(scenario))[0] == "stacked"
-    with pytest.raises(ds.SettingError, match="the scenario has tide"):
+    with pytest.raises(SettingError, match="the scenario has tide"):
         ds.run(dataclasses.replace(scenario, tide=1))
 
 
@@ -117,7 +118,7 @@ def test_a_users_algorithm_stacks():
 
 
 def test_branching_on_a_clients_value_names_the_line():
-    with pytest.raises(ds.AlgorithmError, match=r"(?s)branches on a client's value.*np\.where.*if np\.linalg\.norm"):
+    with pytest.raises(AlgorithmError, match=r"(?s)branches on a client's value.*np\.where.*if np\.linalg\.norm"):
         simulate(algorithm(branching, stackable=True), engine="stacked")
 
 

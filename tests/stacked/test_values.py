@@ -5,6 +5,7 @@ import pytest
 
 import desim as ds
 from desim.constraints import rows
+from desim.errors import AlgorithmError
 from desim.stacked.values import Stacked
 
 RNG = np.random.default_rng(0)
@@ -49,7 +50,7 @@ def test_it_acts_as_each_clients_own(function):
     "use", [bool, float, hash, np.array, lambda v: MATRIX[v], lambda v: max(v, 0), lambda v: np.zeros(4).__iadd__(v)]
 )
 def test_what_needs_one_clients_value_is_refused(use):
-    with pytest.raises(ds.AlgorithmError, match="stacked engine"):
+    with pytest.raises(AlgorithmError, match="stacked engine"):
         use(Stacked(np.arange(4)))
 
 
