@@ -82,6 +82,8 @@ def comparison_text(summaries: pd.DataFrame, info: dict[str, Any], notes: Iterab
         return ""
     # A knob may share its name with a result, as `loss` often does, so it keeps its prefix.
     keys = [*([f"knob_{name}" for name in info["grid"]] if info else ["variant"]), "algorithm"]
+    if not info and (ended["variant"] == "").all():  # After `best`, only each algorithm's chosen knobs differ.
+        keys = [*(name for name in ended if name.startswith("knob_")), "algorithm"]
     printed = PRINTED | dict.fromkeys(own_measures(ended), formatting.number)
     if ended["clients_up"].nunique() < 2:
         del printed["clients_up"]

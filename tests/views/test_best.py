@@ -54,6 +54,7 @@ def test_the_choice_is_made_on_some_seeds_and_reported_on_the_others(grid):
     best = grid.where(loss=0.0).best(by="loss")
     assert picks(best) == {("a", 0, 0), ("b & c", 0, 2)} and set(best.summary["seed"]) == {1, 2}
     assert best.summary.query("algorithm == 'a'")["place"].tolist() == [3, 4]
+    assert "knob_step" in str(best) and "variant" not in str(best)
     assert best.table("place").to_dict("list") == {
         "chosen": ["step=0", "step=2"],
         "place": ["3.50 ± 0.71", "0.500 (1 of 2)"],

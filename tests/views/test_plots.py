@@ -8,6 +8,7 @@ from PIL import Image
 
 import desim as ds
 from desim.errors import SettingError
+from desim.trace.schema import HELD_OUT
 from desim.views.overview import overview
 from desim.views.plots.catalogue import NAMES
 
@@ -17,9 +18,15 @@ def legend(figure):
     return {text.get_text(): handle for text, handle in zip(found.get_texts(), found.legend_handles, strict=True)}
 
 
+@pytest.fixture(scope="module")
+def holding_out():
+    problem = ds.Logistic(ds.digits([0, 1]), held_out=0.2)
+    return ds.run(ds.Scenario(ds.Network(ds.ring(3)), problem, {"dgd": ds.DGD()}, rounds=3))
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_every_figure_has_a_named_axis_and_a_legend_clear_of_the_data(lossy, name):
-    figure = lossy.plot(name)
+def test_every_figure_has_a_named_axis_and_a_legend_clear_of_the_data(lossy, holding_out, name):
+    figure = (holding_out if name in HELD_OUT else lossy).plot(name)
     figure.draw_without_rendering()
     assert figure.axes[0].get_xlabel()
     assert figure.axes[0].has_data()
