@@ -29,7 +29,7 @@ class RobustPush(Algorithm):
     """
 
     stackable = True
-    needs_recurring_links = running_sums = needs_exact_sums = True
+    needs_recurring_links = addresses_each = running_sums = needs_exact_sums = True
     mixes_by = "shares"
     step: Callable[[int], float] = Schedule("step", 0.6)  # Stands for the default, which needs the number of rounds.
 

@@ -81,3 +81,13 @@ def test_bursts_strike_a_message_of_any_number_of_packets_alike(packets):
 def test_a_bad_size_is_named(size):
     with pytest.raises(ds.DesimError, match="model_bytes must be"):
         simulate(ds.DGD(), model_bytes=size)
+
+
+@pytest.mark.parametrize(("before", "now"), [(1e6, None), (None, 1e6)])
+def test_a_run_is_not_resumed_with_another_size(before, now, tmp_path):
+    def scenario(model_bytes):
+        return ds.Scenario(ds.Network(ds.ring(3)), ds.Quadratic([1, 2, 3]), {"a": ds.DGD()}, 1, model_bytes=model_bytes)
+
+    ds.run(scenario(before), out=tmp_path / "run", overview=False)
+    with pytest.raises(ds.DesimError, match="its model_bytes was"):
+        ds.run(scenario(now), out=tmp_path / "run", resume=True)
