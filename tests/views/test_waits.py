@@ -46,6 +46,12 @@ def test_one_slow_client_among_fifty_is_named_first(method, transport):
     assert worst.late_s > 0.8 * worst.waited_s
 
 
+def test_a_slow_client_is_named_all_the_way_round_a_jittery_all_reduce():
+    network = ds.Network(ds.ring(50), USUAL, faults=ds.Straggler(17, 10))
+    waits = simulate(ds.LocalSGD(), network=network, rounds=1, compute_s=2).waits("client")
+    assert waits.client[0] == 17 and waits.late_s[0] == pytest.approx(49 * 18, rel=0.1)
+
+
 def test_a_wait_is_split_into_lateness_queueing_transmission_and_latency():
     def body(client):
         if client.id == 0:

@@ -18,6 +18,7 @@ ROW += ["sent_s", "arrived_s", "queued_s", "transmit_s"]
 _LATE, _LOST = ((0, 1.0),), ((4, 1.0),)
 _DIRECT, _WAITS, _MISSED = range(len(PARTS), len(TOTALS))
 _DELAYS, _STRETCHES, _PATHS = 12, 6, 8  # How many are remembered, and one more for each further hop of a relay.
+_OLDER_DELAYS, _OUTSIZED = 4, 2  # So many more stay, while they are so many times the largest recent one.
 _NOT_YET = -1  # The far end of the link for a node's own time, until a message leaves it.
 _ROUNDING = 1e-12
 
@@ -65,8 +66,8 @@ class Causes:
         for since_s, idle_s, delays, stretches in reversed(self._paths[node]):  # noqa: B007
             if since_s <= time_s:
                 break
-        else:
-            return _Path(time_s, 0.0, (), ())
+        else:  # It has waited too often since, as for a burst of pieces. Its oldest path still has the earlier delays.
+            return _Path(time_s, 0.0, tuple(delay for delay in delays if delay[2] <= time_s), ())
         if dst != _NOT_YET:
             delays, stretches = _leaving(delays, node, dst), _leaving(stretches, node, dst)
         busy = (time_s - since_s, (node, since_s), time_s, (node, dst), _LATE)
@@ -129,7 +130,11 @@ def _extended(
     if new[0] <= 0:
         return delays, stretches
     if new[0] - usual_s > _ROUNDING * new[2]:
-        delays = ((new[0] - usual_s, *new[1:]), *delays[: _DELAYS + more - 1])
+        recent, older = delays[: _DELAYS + more - 1], delays[_DELAYS + more - 1 :]
+        if older:  # Jitter on a long way, such as a ring's, must not push out the delay that matters.
+            least_s = _OUTSIZED * max(map(itemgetter(0), recent))
+            older = tuple(delay for delay in older if delay[0] > least_s)[:_OLDER_DELAYS]
+        delays = ((new[0] - usual_s, *new[1:]), *recent, *older)
     return delays, (new, *stretches[: _STRETCHES + more - 1])
 
 
