@@ -8,6 +8,7 @@ import dataclasses
 import runpy
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,6 @@ scenario = runpy.run_path(str(Path(__file__).parent.parent / "scenarios" / "mask
 CLIENTS, ROUNDS, DELTA = 20, 100, 1e-5
 LOSSES = (0.0, 0.2, 0.4)
 TUNING_SEEDS, TUNING_LOSS = (0,), 0.2
-GOSSIP_RATIOS = (1.4, 0.7)  # Beside the default.
 
 
 def fading(first: float) -> Callable[[int], float]:
@@ -36,7 +36,7 @@ def with_a_servers_noise(epsilon: float, step: float) -> ds.Algorithm:
     return ds.RobustPush(fading(step), get_epsilon_gaussian(own, DELTA))
 
 
-def masked_gossip(epsilon: float, step: float, ratio: float | None = None) -> ds.Algorithm:
+def masked_gossip(epsilon: float, step: float, ratio: float) -> ds.Algorithm:
     return ds.PrivateDSGD(epsilon, step=fading(step), masks=ds.Masks(ratio=ratio))
 
 
@@ -62,27 +62,29 @@ def cell(values: np.ndarray) -> str:
     return f"{100 * values.mean():.1f} ± {100 * sem(values):.1f}"
 
 
-def tuned(build: Callable[..., ds.Algorithm]) -> dict[str, float | None]:
-    """Halve or double the first step from 0.6 while that helps. Gossip then picks its ratio too."""
-    score = cache(lambda **settings: accuracies(build(**settings), TUNING_LOSS, TUNING_SEEDS).mean())
-    step = 0.6
-    for factor in (0.5, 2):
-        while score(step=step * factor) > score(step=step):
-            step *= factor
-    choices = [{"step": step}]
-    if build.func is masked_gossip:
-        choices += [{"step": step, "ratio": ratio} for ratio in GOSSIP_RATIOS]
-    return max(choices, key=lambda settings: score(**settings))
+def tuned(build: Callable[..., ds.Algorithm], loss: float, **settings: float) -> dict[str, float]:
+    """Halve or double any of the settings while that helps."""
+    score = cache(lambda **tried: accuracies(build(**tried), loss, TUNING_SEEDS).mean())
+    while True:
+        nearby = (settings | {name: value * factor} for name, value in settings.items() for factor in (0.5, 2))
+        if (better := next((each for each in nearby if score(**each) > score(**settings)), None)) is None:
+            return settings
+        settings = better
 
 
-def print_tuned(epsilons: Sequence[float], seeds: Sequence[int]) -> None:
-    print("| ε | Noise | Tuned | No loss | 20% loss | 40% loss |\n|---|---|---|---|---|---|")
-    for epsilon in epsilons:
-        for name, method in METHODS.items():
-            settings = tuned(partial(method, epsilon))
-            cells = [cell(accuracies(method(epsilon, **settings), loss, seeds)) for loss in LOSSES]
-            chosen = ", ".join(f"{key} {value:g}" for key, value in settings.items())
-            print(f"| {epsilon:g} | {name} | {chosen} | {' | '.join(cells)} |", flush=True)
+def print_tuned(epsilons: Sequence[float], names: Sequence[str], seeds: Sequence[int]) -> None:
+    """Loss decides gossip's best settings, so it is tuned for each rate. The others are tuned once."""
+    print("| ε | Noise | No loss | 20% loss | 40% loss | Tuned to |\n|---|---|---|---|---|---|")
+    for epsilon, name in product(epsilons, names):
+        build = partial(METHODS[name], epsilon)
+        if METHODS[name] is masked_gossip:
+            settings = [tuned(build, loss, step=0.6, ratio=1.4) for loss in LOSSES]
+        else:
+            settings = [tuned(build, TUNING_LOSS, step=0.6)] * len(LOSSES)
+        cells = [cell(accuracies(build(**each), loss, seeds)) for each, loss in zip(settings, LOSSES, strict=True)]
+        chosen = [", ".join(f"{value:g}" for value in each.values()) for each in settings]
+        chosen = chosen if len(set(chosen)) > 1 else chosen[:1]
+        print(f"| {epsilon:g} | {name} | {' | '.join(cells)} | {'; '.join(chosen)} |", flush=True)
 
 
 def print_troubles(seeds: Sequence[int]) -> None:
@@ -103,11 +105,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="?", choices=["tuned", "defaults", "troubles"], default="tuned")
     parser.add_argument("--epsilons", type=float, nargs="+", default=[0.3, 1, 3])
+    parser.add_argument("--only", default="", help="only the methods with this in their name")
     parser.add_argument("--seeds", type=int, help="how many, from 10 on: by default 12 for defaults, and otherwise 3")
     options = parser.parse_args()
     seeds = range(10, 10 + (options.seeds or (12 if options.table == "defaults" else 3)))
     if options.table == "tuned":
-        print_tuned(options.epsilons, seeds)
+        print_tuned(options.epsilons, [name for name in METHODS if options.only in name], seeds)
     elif options.table == "troubles":
         print_troubles(seeds)
     else:
