@@ -74,7 +74,7 @@ def tuned(build: Callable[..., ds.Algorithm], loss: float, **settings: float) ->
 
 def print_tuned(epsilons: Sequence[float], names: Sequence[str], seeds: Sequence[int]) -> None:
     """Loss decides gossip's best settings, so it is tuned for each rate. The others are tuned once."""
-    print("| ε | Noise | No loss | 20% loss | 40% loss | Tuned to |\n|---|---|---|---|---|---|")
+    print("| ε | Noise | No loss | 20% loss | 40% loss | First step, and ratio |\n|---|---|---|---|---|---|")
     for epsilon, name in product(epsilons, names):
         build = partial(METHODS[name], epsilon)
         if METHODS[name] is masked_gossip:

@@ -1,7 +1,7 @@
 """Clients get close to a trusted server's accuracy at the same ε, with no server, over links that lose messages.
 
-Neighbours add masks: noise with opposite signs, which hides each message and cancels in the average. All methods take
-the same steps; docs/masks.md compares them with each one tuned.
+Neighbours add masks: noise with opposite signs, which hides each message and cancels in the average. RobustPush has its
+defaults here, and gossip is tuned for 20% loss at ε = 1. docs/masks.md compares them with each one tuned.
 """
 
 import networkx as nx
@@ -16,7 +16,6 @@ def scenario(
 ) -> ds.Scenario:
     links = nx.empty_graph(clients, nx.DiGraph)
     links.add_edges_from((i, (i + ahead) % clients) for i in range(clients) for ahead in AHEAD if ahead % clients)
-    masks = ds.Masks(colluders)
     return ds.Scenario(
         network=ds.Network(links, ds.Link(latency_s=ds.LogNormal(median=0.04, sigma=0.5), loss=loss)),
         problem=ds.Logistic(ds.digits(), split=ds.Dirichlet(0.5), constraint=ds.L2Ball(10)),
@@ -24,12 +23,14 @@ def scenario(
             "own_noise": ds.RobustPush(epsilon=epsilon, description="Each client adds all of the noise itself."),
             "masks_gossip": ds.PrivateDSGD(
                 epsilon,
-                step=lambda t: 0.6 * (1 - t / (rounds + 1)),
-                masks=masks,
+                step=lambda t: 0.3 * (1 - t / (rounds + 1)),
+                masks=ds.Masks(colluders, ratio=1.4),
                 description="Masks with plain averaging. Each lost message leaves some of them uncancelled.",
             ),
             "masks_robust": ds.RobustPush(
-                epsilon=epsilon, masks=masks, description="Masks over running sums, which loss only delays."
+                epsilon=epsilon,
+                masks=ds.Masks(colluders),
+                description="Masks over running sums, which loss only delays.",
             ),
         },
         rounds=rounds,

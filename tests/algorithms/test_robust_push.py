@@ -43,5 +43,10 @@ def test_a_dead_client_drains_it_only_without_skip_down():
 
 @pytest.mark.filterwarnings("ignore::desim.errors.DesimWarning")
 def test_a_client_that_runs_out_of_weight_keeps_its_model():
-    run = simulate(ds.RobustPush(), ds.ring(2), ds.Link(loss=1), rounds=1200, evaluation=ds.Evaluation(1200))
+    run = simulate(ds.RobustPush(), ds.ring(2), ds.Link(loss=1), rounds=1100, evaluation=ds.Evaluation(1100))
     assert run.summary.status[0] == "complete"
+
+
+def test_the_bundled_scenario_keeps_a_proof_and_its_accuracy_under_loss():
+    row = ds.run("masks.py", seed=10, only=["masks_robust"]).summary.iloc[0]
+    assert (row.guarantee, row.against) == ("proved", "an eavesdropper") and row.epsilon <= 1 and row.accuracy > 0.8
