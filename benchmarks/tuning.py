@@ -24,7 +24,7 @@ SMALLEST = {
     "front": dict.fromkeys(["dpdopfo", "dpdopfo_no_noise", "robust", "robust_private"], 0.025)
     | dict.fromkeys(["private_dsgd", "dgd", "swarm", "fedavg"], 0.25)
     | {"rotating_dp": 0.03125},
-    "paper": {"robust": 0.0125, "private_dsgd": 0.0125},
+    "paper": {"robust": 0.0125, "private_dsgd": 0.0015625},
 }
 GRID = {"factor": [1, 2, 4, 8, 16, 32], "decays": [False, True]}
 TUNING_SEEDS, HELD_OUT_SEED, SHOWN_SEEDS = [10, 11], 12, range(5)

@@ -1,7 +1,8 @@
-"""DPDOPFO paper, Table 3: MNIST 0 against 1 in an ℓ1 ball, with RobustDPDOPFO beside it.
+"""DPDOPFO paper, Table 3: MNIST 0 against 1 in an ℓ1 ball, with RobustDPDOPFO and PrivateDSGD beside it.
 
-`epsilon` is spent in every round by dpdopfo and dp_psgd, as in the paper, and over the whole run by robust.
-Compare the totals in the summary.
+`epsilon` is spent in every round by dpdopfo and dp_psgd, as in the paper, and over the whole run by robust and
+private_dsgd, whose steps benchmarks/tuning.py chose. Compare the totals in the summary. They are for one record
+replaced, as the paper defines it, but that of dp_psgd is for one added or removed.
 """
 
 import desim as ds
@@ -20,7 +21,8 @@ def scenario(
             "dp_psgd": ds.DPPSGD(step=0.03, round_epsilon=epsilon),
             "psgd": ds.PSGD(step=0.5),
             "frank_wolfe": ds.FrankWolfe(),
-            "robust": ds.RobustDPDOPFO(epsilon=epsilon),
+            "robust": ds.RobustDPDOPFO(epsilon, step=lambda t: 0.2 / (1 + t / 20), adjacency="replace_one"),
+            "private_dsgd": ds.PrivateDSGD(epsilon, step=lambda t: 0.0125 / (1 + t / 20), adjacency="replace_one"),
         },
         rounds=min(rounds, 10) if quick else rounds,
         compute_s=0.001,
