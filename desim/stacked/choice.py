@@ -32,7 +32,7 @@ _OF_NETWORK = _names("topology clients sites link links uplink_bps downlink_bps 
 _OF_LINK = _names("latency_s loss bandwidth_bps packet_bytes")
 _OF_ALGORITHM = _names(
     "step rounds patience_s round_s network delta adjacency description summary_notes suits_sparse_messages "
-    "models_per_message models_per_link max_age cpu_limit_s stackable addresses_each"
+    "models_per_message models_per_link max_age cpu_limit_s stackable addresses_each mixes_by running_sums"
 )
 _OF_REQUEST = {
     requests.Gather: _names("stamp patience_s reuse max_age senders count"),
