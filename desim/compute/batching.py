@@ -1,6 +1,7 @@
 """Does many clients' jobs at once, on several cores where that pays."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +19,8 @@ class Batcher:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
 
-    def run(self, jobs: list[Job]) -> None:
-        """Set each job's `result`."""
+    def run(self, jobs: list[Job], into: Array | None = None) -> None:
+        """Set each job's `result` or, while that is still in the cache, its client's row of `into`."""
         kinds: defaultdict[tuple[Release | None, bool], list[Job]] = defaultdict(list)
         for job in jobs:
             kinds[job.each_gradient, job.step is None].append(job)
@@ -30,18 +31,21 @@ class Batcher:
             groups += self._objective.grouped(alike)
         # A client that crashed and came back can have two jobs, which must draw their records in order.
         if len(groups) > 1 and self._objective.concurrent and len({job.sampler for job in jobs}) == len(jobs):
-            spread(self._run_group, groups)
+            spread(partial(self._run_group, into), groups)
         else:
             for group in groups:
-                self._run_group(group)
+                self._run_group(into, group)
 
-    def _run_group(self, group: list[Job]) -> None:
+    def _run_group(self, into: Array | None, group: list[Job]) -> None:
         models = np.array([job.x for job in group], dtype=self._objective.initial_model.dtype)
         results = self._gradients(group, models) if group[0].step is None else self._train(group, models)
         for job, result in zip(group, results, strict=True):
             if job.final is not None:
                 result = self._noised(job, job.final, result)
-            job.result = result if results.size <= _SHARED_NUMBERS else result.copy()
+            if into is None:
+                job.result = result if results.size <= _SHARED_NUMBERS else result.copy()
+            else:
+                into[job.sampler.client] = result
 
     def _gradients(self, jobs: list[Job], models: Array) -> Array:
         release = jobs[0].each_gradient

@@ -55,7 +55,8 @@ class Computer:
         return self._perform(new_job, [Gradient(x, size, noise) for x in _rows(request.x)], round)
 
     def train(self, request: Train, round: int) -> Stacked:
-        requests = [replace(request, x=x) for x in _rows(request.x)]
+        terms = request.step, request.epochs, request.batches, request.noise
+        requests = [Train(x, *terms) for x in _rows(request.x)]
         if (descent := request.descent) is not None:
             for own, state in zip(requests, descent.state.setdefault("each", [{} for _ in requests]), strict=True):
                 own.descent = replace(descent, state=state)
@@ -82,7 +83,8 @@ class Computer:
 
     def _perform(self, new_job: Callable[[Sampler, int, Any], Job], requests: list[Any], round: int) -> Stacked:
         jobs = [new_job(sampler, round, request) for sampler, request in zip(self._samplers, requests, strict=True)]
-        self._batcher.run(jobs)
+        results = np.empty((len(jobs), *jobs[0].x.shape), self._objective.initial_model.dtype)
+        self._batcher.run(jobs, results)
         steps, minibatches = np.array([(job.steps, self._jobs.minibatches_a_step(job)) for job in jobs]).T
         release = jobs[0].each_gradient or jobs[0].final
         self._spend(round, steps, minibatches, is_private=release is not None)
@@ -92,7 +94,7 @@ class Computer:
                 alike[job.each_gradient or job.final, job.steps if job.each_gradient else 1, job.budget].append(client)
             for terms, clients in alike.items():
                 self._record(round, clients, *terms)  # type: ignore[arg-type]
-        return Stacked(np.array([job.result for job in jobs]))
+        return Stacked(results)
 
     def _spend(self, round: int, steps: Any, minibatches: Any, is_private: bool = False, counts: bool = True) -> None:
         minibatch_s = self._fixed_s

@@ -11,6 +11,7 @@ from desim.arrays import Array
 from desim.client.message import Message
 from desim.client.turn import Turn
 from desim.engine.elections import ROUNDS_KEPT
+from desim.engine.watchdog import Watchdog
 from desim.privacy.release import Release
 from desim.setup import Setup
 from desim.stacked.clocks import Clocks
@@ -39,12 +40,13 @@ class StackedHost:
         clocks: Clocks,
         mail: Mail,
         star: Star | None,
+        watchdog: Watchdog,
         computer: Computer,
         evaluator: StackedEvaluator,
         on_round: Callable[[int], None],
     ) -> None:
         self._setup, self._turn, self._clocks, self._mail, self._star = setup, turn, clocks, mail, star
-        self._computer, self._evaluator, self._on_round = computer, evaluator, on_round
+        self._computer, self._evaluator, self._on_round, self._watchdog = computer, evaluator, on_round, watchdog
         period = setup.graphs.topology.period
         self._links_of = lru_cache(maxsize=period if period and period <= _CACHED_GRAPHS else 1)(Links)
         self.seed, self.round, self.links = setup.seed, 1, self._links_of(setup.graphs.numbered(1))
@@ -78,17 +80,17 @@ class StackedHost:
     def next_round(self) -> bool:
         if self.round == self._setup.rounds:
             return False
-        self._evaluator.end_round(self._evaluator.clients, self._clocks.time_s)
+        self._unwatched(self._evaluator.end_round, self._evaluator.clients, self._clocks.time_s)
         self.round += 1
         self._turn.begin(self.round)
         if self._setup.graphs.topology.period != 1:
             self.links = self._links_of(self._setup.graphs.at(self.round, 0.0))
-        self._on_round(self.round)
+        self._unwatched(self._on_round, self.round)
         return True
 
     def report(self, models: Array, told: Mapping[str, Array]) -> None:
         self.models = models
-        self._evaluator.report(self._evaluator.clients, self.round, self._clocks.time_s, models, told)
+        self._unwatched(self._evaluator.report, self._evaluator.clients, self.round, self._clocks.time_s, models, told)
 
     def send_to_all(self, letters: Letters, size_bytes: int) -> None:
         self._mail.send(self.links, letters, size_bytes)
@@ -113,6 +115,12 @@ class StackedHost:
     @property
     def latest_round(self) -> int:
         return self._with_star("uses client.latest_round").server.latest_round
+
+    def _unwatched(self, call: Callable[..., None], *arguments: object) -> None:
+        """Measuring and writing run inside the algorithm's calls, but are not its time."""
+        running, self._watchdog.running = self._watchdog.running, False
+        call(*arguments)
+        self._watchdog.running = running
 
     def _with_star(self, use: str) -> Star:
         if self._star is None:

@@ -71,7 +71,9 @@ class _Simulation:
         facts = Facts(network, objective, setup.nodes, setup.seed, *pacing, jobs.nominal_records)
         parts = clocks, transport, events, waits, evaluator
         self._star = star = Star(setup, facts, *parts, computer.training_time_s) if setup.has_server else None
-        self._host = host = StackedHost(setup, turn, clocks, mail, star, computer, evaluator, self._begin)
+        self._host = host = StackedHost(
+            setup, turn, clocks, mail, star, self._watchdog, computer, evaluator, self._begin
+        )
         self._client = StackedClient(facts, host, turn)
         self._driver = Driver(algorithm.run, turn, self._watchdog if self._is_users else None)
         self._players: dict[type, Callable[[Any], Any]] = {
@@ -163,7 +165,9 @@ class _Simulation:
         return Outcome(summary, models, self._ledger, ended.gathers, health.diagnose(ended), rest)
 
     def _models(self) -> tuple[Array, dict[str, Array]]:
-        return np.array(self._host.models, order="C"), {} if self._star is None else {"server": self._star.server.model}
+        has_reported = self._star is not None and self._star.server.model is not self._setup.objective.initial_model
+        rest = {"server": self._star.server.model} if self._star and has_reported else {}
+        return np.array(self._host.models, order="C"), rest
 
     def _write_what_there_is(self) -> None:
         """Every round that was begun, so that the trace holds each release behind the latest models."""

@@ -10,6 +10,8 @@ from support import algorithm, centres, journeys, simulate
 import desim as ds
 from desim.agreement import first_disagreement
 from desim.errors import AlgorithmError, SettingError
+from desim.planning import Plan
+from desim.stacked.choice import choose
 
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
 RING = ds.ring(5)
@@ -89,6 +91,13 @@ def test_what_prevents_stacking_is_named(method, settings, named, monkeypatch):
     assert engine == "event" and named in reason
 
 
+@pytest.mark.parametrize("kind", [kind for name in ds.__all__ if getattr(kind := getattr(ds, name), "stackable", 0)])
+def test_no_declaration_keeps_a_built_in_method_off_it(kind):
+    method = kind(1.0) if kind is ds.PrivateDSGD else kind()
+    scenario = ds.Scenario(ds.Network(RING), ds.Quadratic(centres(5), ds.L2Ball(1)), {"a": method}, 4000)
+    assert choose(scenario, Plan(scenario, 0).setups[0]).engine == "stacked"
+
+
 def test_a_setting_that_it_has_never_heard_of_prevents_stacking():
     network = ds.Network(RING)
     network.weather = "rain"
@@ -115,6 +124,11 @@ def test_a_users_algorithm_stacks():
     event, stacked = (simulate(algorithm(clipped, stackable=True), engine=e, **settings) for e in ("event", "stacked"))
     assert choice(stacked)[0] == "stacked" and first_disagreement(event, stacked, "a") is None
     assert stacked.metrics["mine"].notna().all()
+
+
+def test_a_lone_client_stacks():
+    event, stacked = (simulate(ds.GradientPush(), ds.ring(1), engine=engine) for engine in ("event", "stacked"))
+    assert choice(stacked)[0] == "stacked" and first_disagreement(event, stacked, "a") is None
 
 
 def test_branching_on_a_clients_value_names_the_line():

@@ -1,5 +1,6 @@
 """The two engines, on random scenarios. DESIM_ENGINE_CASES=2000 makes it the long check."""
 
+import dataclasses
 import os
 from collections import Counter, defaultdict
 
@@ -14,8 +15,9 @@ from desim.agreement import first_disagreement, table_difference
 from desim.engine import simulation as event_engine
 from desim.planning import Plan
 from desim.stacked import simulation as stacked_engine
+from desim.stacked.choice import choose
 from desim.stacked.limits import NotExact, Unsupported
-from desim.trace.folder import SCHEMAS
+from desim.trace.folder import SCHEMAS, read_table
 
 CASES = int(os.environ.get("DESIM_ENGINE_CASES", "50"))
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
@@ -39,7 +41,9 @@ def played(simulate, setup):
 
 def compare(seed):
     """The reason, if the stacked engine hands the run over."""
-    (setup,) = Plan(random_scenarios.scenario(seed), seed).setups
+    scenario = dataclasses.replace(random_scenarios.scenario(seed), engine="stacked")
+    (setup,) = Plan(scenario, seed).setups
+    assert choose(scenario, setup).engine == "stacked"
     try:
         stacked, stacked_tables = played(stacked_engine.simulate, setup)
     except NotExact as obstacle:
@@ -83,14 +87,22 @@ def test_a_run_of_many_parts_agrees_and_is_in_order(monkeypatch):
     np.testing.assert_allclose(*waits)
 
 
-@pytest.mark.parametrize("method", [ds.GradientPush(0.05), ds.PrivateDSGD(4.0, batch_size=8)], ids=["push", "private"])
+@pytest.mark.parametrize("method", [ds.GradientPush(0.05), ds.PrivateDSGD(4.0), ds.FedAvg(optimizer=ds.SGD(0.5))])
 def test_a_neural_problem_agrees(method):
-    network = ds.Network(ds.ring(4), ds.Link(ds.LogNormal(0.05, 1), 0.2))
+    network = ds.Network(ds.ring(4), ds.Link(ds.LogNormal(0.05, 0.5), 0 if hasattr(method, "serve") else 0.2))
     features = centres(120, 6)
     problem = ds.Neural(ds.mlp(), ds.dataset(features, (features[:, 0] > 0).astype(int)), batch_size=8)
-    event, stacked = both(ds.Scenario(network, problem, {"a": method}, 5, patience_s=0.1))
+    event, stacked = both(ds.Scenario(network, problem, {"a": method}, 5, patience_s=0.2))
     np.testing.assert_allclose(stacked.models["a"], event.models["a"], atol=1e-5)
-    assert stacked.models["a"].dtype == np.float32
+    assert stacked.models["a"].dtype == np.float32 and stacked.info["parts"].keys() == event.info["parts"].keys()
+
+
+def test_a_missed_message_is_followed_equally_far(monkeypatch):
+    monkeypatch.setattr("desim.trace.waits.most_held", lambda nodes: 30)
+    network, slow_s = ds.Network(ds.ring(5), ds.Link(ds.Pareto(0.02, 0.6), 0.1)), ds.Exponential(0.05)
+    settings = {"compute_s": slow_s, "patience_s": 0.1}
+    event, _ = both(ds.Scenario(network, ds.Quadratic(centres(5)), {"a": ds.EXTRA()}, 60, **settings))
+    assert "unsent" in read_table(event, "waits")["fate"].to_pylist()
 
 
 @pytest.mark.parametrize(
