@@ -74,7 +74,7 @@ def _texts(table: pd.DataFrame, escape: Callable[[str], str]) -> tuple[list[list
             return ""
         if pd.api.types.is_float(cell):
             whole = float(cell).is_integer() and abs(cell) < 1e15
-            return f"{cell:.0f}" if whole else f"{cell:.4g}" if abs(cell) < 1e4 else formatting.number(cell)
+            return f"{cell:.0f}" if whole else f"{cell:.4g}" if abs(cell) < 1e4 else escape(formatting.number(cell))
         return escape(" ".join(str(cell).split()))
 
     rows = [list(table.columns), *table.itertuples(index=False, name=None)]

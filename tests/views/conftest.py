@@ -1,10 +1,15 @@
-"""Runs that the tests of views share. None of the tests changes them."""
+"""Runs that the tests of views share and never change, and a browser."""
+
+import shutil
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import desim as ds
 
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 AWKWARD_LABELS = ("</script><img src=x onerror=alert(1)>", "_a_b & 5% $x$", "=1+1 $\\nonsense{$")
 AWKWARD_SITES = ("</script>", "a_b & 5%", "$x$", "=1+1", "$\\oops{$", "<!--")
 
@@ -63,3 +68,60 @@ def ring():
         )
 
     return scenario
+
+
+@pytest.fixture(scope="module")  # Playwright's event loop must be gone before other tests start theirs.
+def browser():
+    sync_api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    with sync_api.sync_playwright() as playwright:
+        found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+        path = next(filter(None, found), playwright.chromium.executable_path)
+        if not Path(path).exists():
+            pytest.skip("no Chromium: put one on the PATH, or run `playwright install chromium`")
+        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    return browser.new_page()
+
+
+@pytest.fixture
+def visit(tab):
+    """Opens a report, and afterwards fails the test on any console message, error, dialog or request."""
+    troubles, opened = [], []
+
+    def complain(event):
+        troubles.append(event)
+
+    def requested(request):
+        if request.url not in opened and not request.url.startswith("data:"):
+            troubles.append(request.url)
+
+    listeners = dict.fromkeys(("console", "pageerror", "dialog"), complain) | {"request": requested}
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+
+    def open_report(path, width=1280, *, afresh=True):
+        opened.append(path.as_uri())
+        tab.set_viewport_size({"width": width, "height": 900})
+        if afresh or tab.url != path.as_uri():
+            tab.goto(path.as_uri())
+        return tab
+
+    yield open_report
+    tab.evaluate("document.getElementById('play')?.textContent === 'Pause' && document.getElementById('play').click()")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert troubles == []
+
+
+@pytest.fixture(scope="session")
+def without_figures(tmp_path_factory):
+    """Writes a report without its figures, which take nearly all the time."""
+
+    def write(results):
+        with mock.patch("desim.views.report.figures._plates", return_value=[]):
+            return results.report(tmp_path_factory.mktemp("report") / "report.html")
+
+    return write

@@ -1,5 +1,7 @@
 import csv
 import json
+import shutil
+import subprocess
 from collections import Counter
 
 import pandas as pd
@@ -10,6 +12,7 @@ from typer.testing import CliRunner
 import desim as ds
 from desim.cli.main import app
 from desim.errors import FileError, SettingError
+from desim.views.table_formats import LATEX
 
 TABLE = pd.DataFrame({"=name": ["a_b & 5%", "$x$", "=1+1", "</script>|*"], "loss": [-0.123456789, 2.0, None, 1e30]})
 
@@ -37,6 +40,23 @@ def test_latex_is_escaped(tmp_path):
     lines = ds.export(TABLE, tmp_path / "table.tex").read_text().splitlines()
     assert lines[0] == r"\begin{tabular}{lr}"
     assert lines[4:6] == [r"a\_b \& 5\% & -0.1235 \\", r"\$x\$ & 2 \\"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles_without_any_package(lossy, awkward, tmp_path):
+    greek = "".join(chr(code) for code in range(ord("Α"), ord("ω") + 1) if chr(code).isalpha())
+    signs = pd.DataFrame(
+        {"λ ≤ ∞": [*LATEX, *greek, "[a]", "*", "10⁻⁵ ℓ₁ x²", "São Paulo, Zürich, Łódź", "5 °C – 6 µs"]}
+    )
+    signs["number"] = float("inf")
+    tables = [signs, TABLE, lossy.summary, awkward.traffic("link"), ds.compare([awkward]).table(), lossy.split()[:0]]
+    inputs = [ds.export(table, tmp_path / f"table{number}.tex").stem for number, table in enumerate(tables)]
+    body = "".join(rf"\input{{{name}}}\newpage" for name in inputs)
+    (tmp_path / "paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
+    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", timeout=200)
+    assert finished.returncode == 0, finished.stdout[-800:]
+    assert "Missing character" not in (tmp_path / "paper.log").read_text(errors="replace")
 
 
 def test_an_index_with_meaning_is_kept(tmp_path):

@@ -19,6 +19,7 @@ from desim.views.tables.missing import NotMeasuredError
 WIDE_IN = 9  # A figure wider than this takes a whole row of the page.
 MAX_SVG_BYTES = 200_000
 MAX_KNOBS = 3
+MAX_MIXED_MESSAGES = 10_000_000  # The mixing figure takes a pass over them all, to show a hundred clients.
 WEBP: dict[str, Any] = {"dpi": 110, "pil_kwargs": {"quality": 80}}
 
 WHOSE = "Of the server's model, or else the mean over the clients that are up."
@@ -67,7 +68,11 @@ def run_figures(run: RunFolder) -> dict[str, list[Plate]]:
     curves = [("loss", "time"), *((utility, x) for x in ("time", "round", "bytes"))]
     curves += [(name, "time") for name in own_measures(run)]
     learning = [*dict.fromkeys(curves), *((name, None) for name in LEARNING)]
-    network = [(name, None) for name in NETWORK]
+    wanted = {
+        "staleness": run.summary[["late", "reused"]].any(axis=None),
+        "mixing": run.summary["messages"].sum() <= MAX_MIXED_MESSAGES,
+    }
+    network = [(name, None) for name in NETWORK if wanted.get(name, True)]
     # A curve that stops early is true as far as it goes, but a total would pass for a small one.
     ended = list(run.summary["algorithm"])
     return {"Learning": _plates([Member(run)], learning), "Network": _plates([Member(run)], network, only=ended)}

@@ -26,6 +26,7 @@ from desim.views.tables.timing import GOES_DOWN, down_spells
 
 MAX_JSON_BYTES = 6_000_000  # With the figures, a report then stays under 10 MB.
 EVENT_BUDGET = 250_000  # shared among the algorithms
+SEARCHED_MESSAGES = 4_000_000  # Of each algorithm. A sample's events are spread thinly over a huge trace.
 LINKS_PER_EVENT, LOSSES_PER_EVENT = 0.5, 0.3
 CURVE_POINTS = 240
 NAME_LENGTH = 16  # beside a node
@@ -83,8 +84,12 @@ def _algorithm(run: RunFolder, entry: dict[str, Any], shown: list[int], budget: 
     graphs = Graphs.of(run, label)
     among = graphs.where & pc.field("src").isin(shown) & pc.field("dst").isin(shown)
     links, links_cut = _first(run, "graphs", ["round", "src", "dst"], among, ceil(LINKS_PER_EVENT * budget))
+    totals = run.summary[run.summary["algorithm"] == label]
+    ended, huge = len(totals) > 0, bool(totals["messages"].sum() > SEARCHED_MESSAGES)
+    if huge:
+        involved &= pc.field("time_s") <= totals["time_s"].sum() * SEARCHED_MESSAGES / totals["messages"].sum()
     events, cut = _first(run, "events", COLUMNS, involved, budget)
-    ended = label in set(run.summary["algorithm"])
+    cut |= huge
     if not ended:  # Graphs are written when an algorithm ends, so its messages must show them.
         sent = events[(events["kind"] == "send") & events["src"].isin(shown) & events["dst"].isin(shown)]
         links, links_cut = sent[["round", "src", "dst"]].astype("int64").drop_duplicates(), False
@@ -200,6 +205,7 @@ def _messages(run: RunFolder, label: str, events: pd.DataFrame, cut: bool) -> pd
     flying = sends.loc[~sends["message"].isin(ends[0]["message"]), "message"].astype("int64").tolist()
     if cut and flying:
         where = (pc.field("algorithm") == label) & of_kind("deliver", "drop") & pc.field("message").isin(flying)
+        where &= pc.field("time_s") >= events["time_s"].max()
         ends.append(_first(run, "events", COLUMNS, where, len(flying))[0])
     ended = pd.concat(ends).set_index("message").reindex(sends["message"])
     cases = {

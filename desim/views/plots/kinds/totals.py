@@ -44,8 +44,11 @@ def traffic(request: Request) -> Axes:
 
 
 def delivery(request: Request) -> Axes:
-    table = traffic_tables.traffic(request.run).set_index("algorithm")
-    parts = {"on time": table["delivered"] - table["late"], "late": table["late"], "lost": table["lost"]}
+    run = request.run
+    summed_up = run.status == "complete" and run.info["format_version"] > 1
+    table = (run.summary.query("messages > 0") if summed_up else traffic_tables.traffic(run)).set_index("algorithm")
+    delivered = table["messages"] - table["dropped"] if summed_up else table["delivered"]
+    parts = {"on time": delivered - table["late"], "late": table["late"], "lost": table["lost"]}
     if (cut_off := table["dropped"] - table["lost"]).any():
         parts["cut off by the end"] = cut_off
     shares = pd.DataFrame(parts).div(table["messages"], axis=0)
