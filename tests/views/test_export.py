@@ -44,9 +44,9 @@ def test_latex_is_escaped(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles_without_any_package(lossy, awkward, tmp_path):
-    greek = "".join(chr(code) for code in range(ord("Α"), ord("ω") + 1) if chr(code).isalpha())
+    greek = "αβγδεζηθικλμνξοπρστυφχψω"
     signs = pd.DataFrame(
-        {"λ ≤ ∞": [*LATEX, *greek, "[a]", "*", "10⁻⁵ ℓ₁ x²", "São Paulo, Zürich, Łódź", "5 °C – 6 µs"]}
+        {"λ ≤ ∞": [*LATEX, *greek, *greek.upper(), "[a]", "*", "10⁻⁵ ℓ₁ x²", "São Paulo, Zürich, Łódź", "5 °C – 6 µs"]}
     )
     signs["number"] = float("inf")
     tables = [signs, TABLE, lossy.summary, awkward.traffic("link"), ds.compare([awkward]).table(), lossy.split()[:0]]

@@ -87,7 +87,9 @@ def comparison_table(comparison: RunSet) -> dict[str, Any]:
     notes[0] += (
         " A plot's bands and whiskers are the same interval. A run that broke down may have no result to average."
     )
-    samples = (note for run in comparison.runs for note in summary.sample_notes(run) if "stand-in" not in note)
+    samples = (
+        note for run in comparison.runs for note in summary.sample_notes(run)[len(summary.stand_in_notes([run])) :]
+    )
     notes += [alike[0] for alike in alike_but_for_numbers(samples)]
     notes += [f"These are the first {MAX_ROWS} of {len(rows):,} rows."] if len(rows) > MAX_ROWS else []
     return {"headings": headings, "rows": rows[:MAX_ROWS], "notes": notes, "downloads": files if rows else []}
