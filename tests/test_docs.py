@@ -2,21 +2,24 @@
 
 import re
 import runpy
+import shlex
 import sys
 import types
 from pathlib import Path
 
 import pytest
+from forked_workers import forked_workers  # noqa: F401
 
 import desim as ds
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
+GUIDES = [name for name, page in PAGES.items() if page.parent.name == "guides"]
 TEXTS = {name: page.read_text(encoding="utf-8") for name, page in PAGES.items()}
 EXAMPLES = {name: re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE) for name, text in TEXTS.items()}
 
 
-@pytest.mark.parametrize("name", [name for name, examples in EXAMPLES.items() if examples])
+@pytest.mark.parametrize("name", [name for name, examples in EXAMPLES.items() if examples and name not in GUIDES])
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
@@ -25,6 +28,25 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     for example in EXAMPLES[name]:
         exec(compile(example, name, "exec"), vars(page))
     assert page.ds is ds
+
+
+@pytest.mark.parametrize("name", GUIDES)
+def test_a_guide_can_be_followed_from_an_empty_folder_and_prints_what_it_shows(name, desim_main, capsys):
+    blocks = re.findall(r"^(?:Save this as `(\S+)`:\n\n)?```(\w+)\n(.*?)^```", TEXTS[name], re.DOTALL | re.MULTILINE)
+    variables = {}
+    for file, language, text in blocks:
+        if file:
+            Path(file).write_text(text, encoding="utf-8")
+        elif language == "sh":
+            code, printed = desim_main(*shlex.split(text)[1:])
+            assert code == 0, printed
+        elif language == "python":
+            exec(compile(text, name, "exec"), variables)
+        else:
+            printed = capsys.readouterr().out
+            assert printed.split() == text.split(), printed
+    assert blocks[-1][1] == "text"
+    assert all(Path(file).exists() for file in re.findall(r"`([\w/]+\.(?:png|html|py|tex))`", TEXTS[name]))
 
 
 @pytest.mark.parametrize("name", PAGES)
