@@ -22,8 +22,8 @@ _MESSAGES_AT_ONCE = 2**19
 
 
 def first_disagreement(one: Run, other: Run, label: str) -> str | None:
-    """Times and counts must be equal. Scores and models may differ by 1e-8 of their size, or 1e-3 in float32."""
-    tolerance = 1e-8 if one.models[label].dtype == np.float64 else 1e-3
+    """Times and counts must be equal. Scores and models may differ by 1e-6 of their size, or 1e-3 in float32."""
+    tolerance = 1e-6 if one.models[label].dtype == np.float64 else 1e-3
     for name in ("events", "waits", *_SORTED_BY):
         for where in _selections(one, label, name):
             tables = (

@@ -65,6 +65,14 @@ class Ledger:
         if budget is not None:
             self.budgets[client] = max(budget, self.budgets.get(client, 0))
 
+    def add_for_all(self, clients: int, round: int, release: Release, count: int, budget: float | None) -> None:
+        """In place of `add`, throughout a run in which all clients release alike. They share their records."""
+        self.add(0, round, release, count, budget)
+        tables: list[dict[int, Any]] = [self.releases, self._accounts, self._paces, self.budgets]
+        for table in tables:
+            if 0 in table and table.get(clients - 1) != table[0]:
+                table.update(dict.fromkeys(range(clients), table[0]))
+
     def _account_for(self, client: int, release: Release, count: int) -> None:
         credited = release if self.masks_hold else release.unmasked()
         self._accounts[client] = self._accountant.after(self._accounts.get(client), credited, count)

@@ -1,9 +1,8 @@
 """Every client's gradient or training as one batch, however far apart their clocks are."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -50,9 +49,18 @@ class Computer:
         if request.noise is None and (gradients := self._objective.one_record_gradients(models, round)) is not None:
             self._spend(round, 1, 1, is_private=False)
             return Stacked(gradients)
-        size, noise = request.batch_size, request.noise
-        new_job = self._jobs.gradient if noise is None or noise.masks is None else self._masked_job
-        return self._perform(new_job, [Gradient(x, size, noise) for x in _rows(request.x)], round)
+        own = zip(self._samplers, _rows(request.x), strict=True)
+        if request.noise is None:
+            return self._perform([self._jobs.gradient(each, round, Gradient(x, request.batch_size)) for each, x in own])
+        like = self._jobs.gradient(self._samplers[0], round, request)
+        size, release, budget = like.batch_size, like.each_gradient, like.budget
+        jobs = [Job(sampler, round, x, size, each_gradient=release, budget=budget) for sampler, x in own]
+        if (masks := request.noise.masks) is not None:
+            if self._turn.heard_round >= round:
+                raise Unsupported("it makes a masked release after that round's gather")
+            for client, job in enumerate(jobs):
+                job.add_mask(*self._dealer.deal(masks, client, round, self._turn))
+        return self._perform(jobs)
 
     def train(self, request: Train, round: int) -> Stacked:
         terms = request.step, request.epochs, request.batches, request.noise
@@ -60,7 +68,7 @@ class Computer:
         if (descent := request.descent) is not None:
             for own, state in zip(requests, descent.state.setdefault("each", [{} for _ in requests]), strict=True):
                 own.descent = replace(descent, state=state)
-        return self._perform(self._jobs.training, requests, round)
+        return self._perform(list(map(self._jobs.training, self._samplers, repeat(round), requests)))
 
     def loss(self, request: Loss, round: int) -> Stacked:
         jobs = [Job(sampler, round, request.x, sampler.records) for sampler in self._samplers]
@@ -72,28 +80,17 @@ class Computer:
         return self._jobs.most_steps(epochs, batches) * self._slow_minibatch_s
 
     def record_release(self, round: int, release: Release) -> None:
-        self._record(round, self._clients.tolist(), release, 1, None)
+        self._record(round, release, 1, None)
 
-    def _masked_job(self, sampler: Sampler, round: int, request: Any) -> Job:
-        if self._turn.heard_round >= round:
-            raise Unsupported("it makes a masked release after that round's gather")
-        job = self._jobs.gradient(sampler, round, request)
-        job.add_mask(*self._dealer.deal(request.noise.masks, sampler.client, round, self._turn))
-        return job
-
-    def _perform(self, new_job: Callable[[Sampler, int, Any], Job], requests: list[Any], round: int) -> Stacked:
-        jobs = [new_job(sampler, round, request) for sampler, request in zip(self._samplers, requests, strict=True)]
+    def _perform(self, jobs: list[Job]) -> Stacked:
+        round = jobs[0].round
         results = np.empty((len(jobs), *jobs[0].x.shape), self._objective.initial_model.dtype)
         self._batcher.run(jobs, results)
         steps, minibatches = np.array([(job.steps, self._jobs.minibatches_a_step(job)) for job in jobs]).T
         release = jobs[0].each_gradient or jobs[0].final
         self._spend(round, steps, minibatches, is_private=release is not None)
-        if release is not None:
-            alike = defaultdict(list)
-            for client, job in enumerate(jobs):
-                alike[job.each_gradient or job.final, job.steps if job.each_gradient else 1, job.budget].append(client)
-            for terms, clients in alike.items():
-                self._record(round, clients, *terms)  # type: ignore[arg-type]
+        if release is not None:  # A release is sized by public figures alone, so it is the same for all.
+            self._record(round, release, jobs[0].steps if jobs[0].each_gradient else 1, jobs[0].budget)
         return Stacked(results)
 
     def _spend(self, round: int, steps: Any, minibatches: Any, is_private: bool = False, counts: bool = True) -> None:
@@ -108,10 +105,9 @@ class Computer:
         if not is_private and len(self._ledger.touched_raw) < len(self._clients):
             self._ledger.touched_raw.update(self._clients.tolist())
 
-    def _record(self, round: int, clients: list[int], release: Release, count: int, budget: float | None) -> None:
-        for client in clients:
-            self._ledger.add(client, round, release, count, budget)
-        self._events.add_release(self._clocks.time_s[clients], round, np.array(clients), release, count)
+    def _record(self, round: int, release: Release, count: int, budget: float | None) -> None:
+        self._ledger.add_for_all(len(self._clients), round, release, count, budget)
+        self._events.add_release(self._clocks.time_s, round, self._clients, release, count)
 
 
 def _rows(x: Any) -> Array:

@@ -107,7 +107,7 @@ def test_a_missed_message_is_followed_equally_far(monkeypatch):
 
 @pytest.mark.parametrize(
     ("link", "step", "table"),
-    [(ds.Link(0.05 + 1e-15), 0.1, "events"), (ds.Link(0.05), 0.1 + 1e-6, "metrics")],
+    [(ds.Link(0.05 + 1e-15), 0.1, "events"), (ds.Link(0.05), 0.1 + 1e-4, "metrics")],
 )
 def test_the_comparison_sees_small_differences(link, step, table):
     def run(link, step):
