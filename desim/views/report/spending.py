@@ -18,6 +18,12 @@ MAX_MESSAGES_BY_LINK = 2_000_000  # Links can be as many as messages.
 SLOW = 1.5  # Times the median client's computation.
 NAMED = 3
 
+
+def _share(share: float) -> str:
+    """Among very many clients, one decimal would make every share zero."""
+    return f"{100 * share:.1g}%" if 1e-6 <= share < 0.001 else formatting.percent(share)
+
+
 WAITING_CAUSED = Column("waited_s", "waiting caused", formatting.duration)
 TIME_USE = [
     Column("computing_s", "computing", formatting.duration),
@@ -29,7 +35,7 @@ BY_ALGORITHM = [Column("algorithm", "algorithm"), Column("time_s", "took", forma
 BY_CLIENT = [
     Column("site", "client"),
     WAITING_CAUSED,
-    Column("share", "share", formatting.percent),
+    Column("share", "share", _share),
     Column("computation_s", "a computation", formatting.duration),
     *TIME_USE,
 ]
@@ -64,7 +70,8 @@ def spending(run: RunFolder) -> dict[str, Any] | None:
         own = own.sort_values(["waited_s", "computation_s"], ascending=False, kind="stable")
         sent = None if by_link is None else by_link[by_link["algorithm"] == label]
         sentences = [_slow(own[own["client"] < len(run.clients)]), _held_up(run, own, links)]
-        sentences += [f"Only its first {waits.MOST_FOLLOWED:,} waits were followed."] * (label in cut_short)
+        sample = f"Only its first {waits.MOST_FOLLOWED:,} waits were followed, also for the tables' waiting caused."
+        sentences += [sample] * (label in cut_short)
         algorithms.append(
             {
                 "label": label,
@@ -118,11 +125,13 @@ def _held_up(run: RunFolder, nodes: pd.DataFrame, links: pd.DataFrame) -> str:
     own = links[links["src"] == worst["client"]]
     part = max(PARTS, key=lambda part: own[part].sum())
     cause = "its own lateness" if part == "late_s" else f"{waits.PART_NAMES[part]} on its links"
+    if part == "late_s" and own["missed"].any():
+        cause = "being late or silent, as a client also is when the message that it should answer was lost"
     waiting = own[own["direct_s"] > 0].nlargest(NAMED, "direct_s")
     who = [f"{_name(row.dst_site)} ({formatting.duration(row.direct_s)})" for row in waiting.itertuples()]
     return (
-        f"{_name(worst['site'], first=True)} caused {worst['share']:.1%} of all waiting, mostly by {cause}; "
-        f"an even share is {100 / len(nodes):.2g}%."
+        f"{_name(worst['site'], first=True)} caused {_share(worst['share'])} of the waiting, mostly by {cause}; "
+        f"an even share is {_share(1 / len(nodes))}."
     ) + (f" The longest to wait for it directly: {formatting.listing(who)}." if who else "")
 
 

@@ -42,7 +42,7 @@ class Stage {
 
   arrange(pen, trace) {
     const margin = 2.6 * pen.rem;
-    const tall = pen.height / 2 - margin;
+    const tall = Math.max(1, pen.height / 2 - margin); // The canvas has no height while the page is laid out.
     const wide = Math.min(pen.width / 2 - (this.namesFit ? margin : 2 * margin), 1.2 * tall);
     this.centre = [pen.width / 2, pen.height / 2];
     this.places = trace.layout.slice(0, trace.nodes).map(([x, y]) => [this.centre[0] + x * wide, this.centre[1] + y * tall]);
