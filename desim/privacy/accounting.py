@@ -4,6 +4,8 @@ import logging
 import math
 from functools import lru_cache
 
+import numpy as np
+
 from desim.errors import SettingError
 from desim.privacy import distributions
 from desim.privacy.release import Release, Spending
@@ -13,7 +15,8 @@ from desim.privacy.release import Release, Spending
 def gaussian_epsilon(noise: float, delta: float) -> float:
     import dp_accounting
 
-    return float(dp_accounting.get_epsilon_gaussian(noise, delta))
+    with np.errstate(divide="ignore"):  # Its search takes the logarithm of a δ of 0 under very large noise.
+        return float(dp_accounting.get_epsilon_gaussian(noise, delta))
 
 
 def _single_epsilon(release: Release, delta: float, adjacency: str) -> float:

@@ -126,7 +126,8 @@ def test_memory_does_not_grow_with_the_points(monkeypatch):
 
     for name in ("results._PART_ROWS", "results._POINTS_HELD", "rows._PART_ROWS"):
         monkeypatch.setattr(f"desim.measure.{name}", 64)
-    monkeypatch.setattr("desim.engine.wire.flights.PART_BYTES", 4096)
+    for module in ("engine.wire.flights", "trace.waits"):
+        monkeypatch.setattr(f"desim.{module}.PART_BYTES", 4096)
 
     def peak_bytes(rounds):
         network = ds.Network(ds.ring(3), ds.Link(LATENCY))

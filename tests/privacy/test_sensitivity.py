@@ -15,6 +15,7 @@ from desim.privacy import accounting
 from desim.privacy.release import Release
 from desim.problems.base import Batch
 from desim.problems.batched_modules import BatchedTorchBackend
+from desim.problems.tasks import Task
 
 PUBLIC = {"bounds": {"dose": (0, 10), "age": (20, 80)}, "categorical": {"smoker": ["no", "yes"]}}
 # Counts are public, so a record that is removed stays as a blank one, whose features and gradient are zero.
@@ -226,7 +227,7 @@ def test_a_table_fitted_to_its_records_moves_other_clients_and_is_not_proved(mon
     assert not np.array_equal(*sent)
     assert run.summary.guarantee[0] == "none" and run.summary.epsilon.isna().all() and run.metrics.epsilon.isna().all()
     assert set(ds.privacy_ledger(run.folder).guarantee) == {"none"}
-    assert "Not proved" in run.info["warnings"][0] and "Not proved" in str(run)
+    assert "Not proved" in run.info["warnings"][0] and "Not proved" in " ".join(str(run).split())
 
 
 def hostile_objectives():
@@ -252,7 +253,7 @@ def hostile_objectives():
 def test_a_record_that_overflows_stays_within_the_clip(problem):
     objective = problem.build(["0", "1"], 0)
     if getattr(problem, "loss_records", None) == 1:  # The backend of a GPU.
-        objective.backend = BatchedTorchBackend(with_torch(), nn.functional.cross_entropy, torch.device("cpu"), 0, True)
+        objective.backend = BatchedTorchBackend(with_torch(), Task(nn.functional.cross_entropy), torch.device("cpu"), 0)
     own = np.arange(objective.records[0])
     batches = [Batch(0, 1, part, 0) for part in (own, *own[:, None])] + [Batch(1, 1, own[:1], 0)]
     for norm, shift in ((1, 0.5), (2, 0.5), (2, -1e308), (2, np.nan)):

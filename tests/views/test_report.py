@@ -43,7 +43,7 @@ def slow_report(slow, without_figures):
 
 def cells(table):
     rows = table.evaluate("table => [...table.rows].map(row => [...row.cells].map(cell => cell.textContent.trim()))")
-    return pd.DataFrame(rows[1:], columns=rows[0])
+    return pd.DataFrame([dict(zip(rows[0], row, strict=False)) for row in rows[1:]], columns=rows[0])
 
 
 def downloaded(page, name):
