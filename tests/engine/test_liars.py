@@ -99,13 +99,16 @@ def test_spells_bound_the_lies_and_are_marked_in_the_trace():
     assert run.info["algorithms"][0]["liars"] == [0]
 
 
-@pytest.mark.parametrize("method", [ds.DGD(), ds.Swarm(), ds.FedAvg()], ids=lambda method: type(method).__name__)
-def test_lies_change_no_other_event(method):
+@pytest.mark.parametrize(
+    ("method", "medium_bps"), [(ds.DGD(), None), (ds.Swarm(), None), (ds.FedAvg(), None), (ds.DGD(), 1e4)]
+)
+def test_lies_change_no_other_event(method, medium_bps):
     link = ds.Link(latency_s=ds.LogNormal(0.02, 1), loss=0.2)
     clean, attacked = (
-        simulate(method, network=lying(ds.ring(6), *faults, link=link)).events.drop(columns="seq")
+        simulate(method, network=ds.Network(ds.ring(6), link, faults=faults, medium_bps=medium_bps)).events
         for faults in ([], [ds.Byzantine([1, 2], "alie", tamper=True)])
     )
+    clean, attacked = clean.drop(columns="seq"), attacked.drop(columns="seq")
     pd.testing.assert_frame_equal(clean, attacked[attacked.kind != "lying"].reset_index(drop=True))
 
 

@@ -89,9 +89,9 @@ class Flights:
         self.unsent_bytes: dict[int, float] = {}  # And before a drop: what had not left the sender.
         self.emptied: News[[]] = News()  # The last one has reached its end of the link.
 
-    def depart_together(self, src: int, receivers: Sequence[int], message: Message) -> Iterator[Flight]:
-        """As one transmission."""
-        for dst, share_bytes in zip(receivers, shares_of(message.bytes, len(receivers)), strict=True):
+    def depart_together(self, src: int, size_bytes: int, heard: Sequence[tuple[int, Message]]) -> Iterator[Flight]:
+        """As one transmission, given each receiver and what it hears."""
+        for (dst, message), share_bytes in zip(heard, shares_of(size_bytes, len(heard)), strict=True):
             yield from self.depart(src, (dst,), message, None, share_bytes)
 
     def depart(

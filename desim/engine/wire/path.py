@@ -65,7 +65,10 @@ class Path:
 
     def send(self, message: Message, receivers: Sequence[int]) -> None:
         self._waits.close(message.src)
-        for version, group in ((message, receivers),) if self._plain else self._prepared(message, receivers):
+        versions = ((message, receivers),) if self._plain else self._prepared(message, receivers)
+        if self._on_air and len(receivers) > 1:
+            return self._radiate(message.src, [(dst, version) for version, group in versions for dst in group])
+        for version, group in versions:
             self._transmit(message.src, group, version)
 
     def relay(self, message: Message, targets: Sequence[int], copies: int, retries: int) -> None:
@@ -94,12 +97,15 @@ class Path:
         if not self._on_air or len(receivers) < 2:
             self.sent_bytes += message.bytes * len(receivers)
             self._transport.carry(src, message.bytes, self._flights.depart(src, receivers, message, leg))
-        elif leg is None:
-            self.sent_bytes += message.bytes
-            self._transport.carry(src, message.bytes, self._flights.depart_together(src, receivers, message))
         else:
             for copy in receivers:
                 self._transmit(src, (copy,), message, leg)
+
+    def _radiate(self, src: int, heard: Sequence[tuple[int, Message]]) -> None:
+        """One transmission, even a liar's, in which each receiver hears a version of its own."""
+        size_bytes = max(message.bytes for _, message in heard)
+        self.sent_bytes += size_bytes
+        self._transport.carry(src, size_bytes, self._flights.depart_together(src, size_bytes, heard))
 
     def _new_codec(self, node: int) -> Codec | None:
         setup, compression = self._setup, self._setup.algorithm.compression
