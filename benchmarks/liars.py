@@ -20,11 +20,13 @@ def rules(b: int) -> dict[str, ds.Aggregator | None]:
     return {"Mean": None} | {type(rule).__name__: rule for rule in robust}
 
 
-def scenario(attack: str, loss: float, names: list[str], clients: int, rounds: int) -> ds.Scenario:
+def scenario(
+    attack: str, strength: float | None, loss: float, names: list[str], clients: int, rounds: int
+) -> ds.Scenario:
     """Liars lose no message, since they may send again as often as they like."""
     liars = clients // 5
     perfect = {(liar, other): ds.Link() for liar in range(liars) for other in range(clients) if other != liar}
-    faults = [] if attack == "none" else [ds.Byzantine(range(liars), attack)]
+    faults = [] if attack == "none" else [ds.Byzantine(range(liars), attack, strength=strength)]
     return ds.Scenario(
         ds.Network(ds.complete(clients), ds.Link(loss=loss), links=perfect, faults=faults),
         ds.Logistic(ds.digits(), ds.Dirichlet(1.0)),
@@ -57,14 +59,17 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--losses", type=float, nargs="+", default=[0.0, 0.4])
     parser.add_argument("--rules", nargs="+", choices=rules(0), default=list(rules(0)))
+    parser.add_argument("--attacks", nargs="+", choices=ATTACKS, default=ATTACKS)
+    parser.add_argument("--strength", type=float)
     parser.add_argument("--clients", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=100)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ds.DesimWarning)  # Ruined runs are the point.
     parts = []
     for seed in options.seeds:
-        for loss, attack in itertools.product(options.losses, ATTACKS):
-            run = ds.run(scenario(attack, loss, options.rules, options.clients, options.rounds), seed=seed)
+        for loss, attack in itertools.product(options.losses, options.attacks):
+            built = scenario(attack, options.strength, loss, options.rules, options.clients, options.rounds)
+            run = ds.run(built, seed=seed)
             parts.append(run.summary[["algorithm", "accuracy"]].assign(attack=attack, loss=loss, seed=seed))
         show(pd.concat(parts, ignore_index=True))
 

@@ -32,6 +32,7 @@ def read_ledgers(run: Run) -> dict[str, Ledger]:
     for entry in run.info["algorithms"]:
         terms = entry.get("privacy") or _UNSTATED_TERMS
         ledgers[entry["label"]] = Ledger(entry["delta"], entry["adjacency"], terms["rounds"], terms["breaches"])
+        ledgers[entry["label"]].liars = frozenset(entry.get("liars") or ())
         if "masks" in terms:  # An algorithm that was cut short has not said whether they hold, so they earn nothing.
             ledgers[entry["label"]].masks = MaskTerms(**terms["masks"])
             ledgers[entry["label"]].mask_breach = terms["mask_breach"]
@@ -64,7 +65,7 @@ def unchecked_note(run: Run) -> str | None:
 
 
 def privacy_ledger(run: Run | str | Path) -> pd.DataFrame:
-    """A row per algorithm and client: its `releases`, and their ε by `basic`, `advanced`, `renyi` and `pld` accounting.
+    """A row per algorithm and honest client: its `releases`, and their ε by `basic`, `advanced`, `renyi` and `pld`.
 
     The four are null where the client's `guarantee` is "none", or where a method does not cover the releases.
     After a stop on accuracy, the releases are those of all planned rounds. All four hold `against` the adversary
@@ -85,6 +86,8 @@ def tabulate(run: Run, ledgers: dict[str, Ledger]) -> pd.DataFrame:
     rows = []
     for label, ledger in ledgers.items():
         for client, site in enumerate(run.clients["site"]):
+            if client in ledger.liars:
+                continue
             spending, guarantee = ledger.charged(client), ledger.guarantee(client)
             row = {"algorithm": label, "client": client, "site": site, "guarantee": guarantee}
             row["releases"] = sum(count for _, count in spending)

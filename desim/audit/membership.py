@@ -78,9 +78,10 @@ class _Attack:
     def __init__(self, setup: Setup, pilot: Ledger, rounds: int, noise_scale: float) -> None:
         self._setup, self._rounds, self._noise_scale = setup, rounds, noise_scale
         self._seeds = stream(setup.seed, "audit")
-        computing = pilot.touched_raw | set(pilot.releases)
+        computing = (pilot.touched_raw | set(pilot.releases)) - pilot.liars
         if not computing:
-            raise SettingError(f"no client of {setup.label!r} uses its data in the first {rounds} rounds: attack more")
+            who = "honest client" if pilot.liars else "client"
+            raise SettingError(f"no {who} of {setup.label!r} uses its data in the first {rounds} rounds: attack more")
         # The worst case that the data offers: the steepest record of the smallest client.
         objective = setup.objective
         self._client = min(computing, key=lambda client: (objective.records[client], client))

@@ -58,7 +58,7 @@ def _section(label: str, rows: pd.DataFrame, ledger: Ledger) -> str:
         lines[-1] = indented(" ".join([lines[-1].strip(), *verdict.mask_notes(ledger)]))
     if ledger.mask_breach is not None:
         lines.append(indented(f"Its masks earn nothing. {ledger.mask_breach}"))
-    kinds = list(dict.fromkeys(release for releases in ledger.releases.values() for release in releases))
+    kinds = list(dict.fromkeys(release for client in covered["client"] for release in ledger.releases.get(client, ())))
     for kind in kinds[:3]:
         bound = "sensitivity as claimed" if kind.clip is None else f"clip {kind.clip:g}"
         noise = f"{kind.mechanism.title()} noise, multiplier {kind.noise_multiplier:.4g}"
@@ -78,6 +78,8 @@ def _section(label: str, rows: pd.DataFrame, ledger: Ledger) -> str:
         lines.append(f"  and {sum(len(group) for _, group in groups[_ROWS_SHOWN:])} clients that spent less")
     if ledger.charges_plan:
         lines.append(indented(f"These cover all {ledger.rounds:,} planned rounds, since the data chose when to stop."))
+    if ledger.liars:
+        lines.append("  Liars are left out.")
     if exposed:
         lines.append(indented(f"{exposed} of {len(rows)} clients used records without noise and have no guarantee."))
     if guarantee == "as published":

@@ -19,7 +19,7 @@ def checked(name: str, rule: Any) -> Aggregator:
 
 
 class Merging:
-    """All nodes of a run share one. `rule` is the algorithm's own."""
+    """The honest nodes of a run share one. `rule` is the algorithm's own."""
 
     def __init__(self, rule: object) -> None:
         self.rule = rule if isinstance(rule, Aggregator) else None  # A user's class may mean a leader by that name.

@@ -34,7 +34,7 @@ class Reports:
         self._clock, self._liveness, self._rounds, self._ending = clock, liveness, rounds, ending
         self._watchdog, self._evaluator, self._work, self._clients = watchdog, evaluator, work, setup.network.clients
         self.models = [setup.objective.initial_model] * setup.nodes  # They survive a crash.
-        self._point_due = False
+        self._liars, self._point_due = setup.evaluation.liars, False
         self._new_round_s, self._new_rounds = 0.0, 0  # When a round was last reported first, and how many were then.
         liveness.wiped.subscribe(self.commit)
         for news in (liveness.went_down, liveness.came_up, liveness.retired):
@@ -43,7 +43,7 @@ class Reports:
 
     def add(self, node: int, model: Array, measures: Mapping[str, float], statistics: Array | None) -> None:
         self.models[node], round, now = model, self._rounds.of[node], self._clock.now
-        if round > self._evaluator.round:
+        if round > self._evaluator.round and node not in self._liars:
             earlier = self._new_rounds if now == self._new_round_s else 0
             if earlier >= (COINCIDING_ROUNDS if now else 1):  # Rounds that take no time get a point each.
                 self._point()

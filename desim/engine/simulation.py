@@ -1,6 +1,7 @@
 """Builds the parts of one algorithm's run, hands each what it needs, and plays it from the first event to the last."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -89,6 +90,7 @@ class _Simulation:
         self._watch = Watch(setup.nodes)
         self._log = log = EventLog(setup.label, sink and partial(sink, "events"), self._watch.add)
         self._ledger = ledger = Ledger(algorithm.delta, algorithm.adjacency, setup.rounds, objective.breaches)
+        ledger.liars = liars = frozenset(setup.liars)
         self._watchdog = watchdog = Watchdog(algorithm.cpu_limit_s)
         self._liveness = liveness = Liveness(clock, setup.nodes)
         server = network.clients if setup.has_server else None
@@ -131,9 +133,10 @@ class _Simulation:
         self._computer = computer = Computer(
             setup, clock, log, liveness, rounds, ledger, jobs, samplers, statistics, dealer
         )
-        self._merging = merging = Merging(algorithm.aggregator)
+        self._merging, unheeded = Merging(algorithm.aggregator), Merging(algorithm.aggregator)
+        mergings = [unheeded if node in liars else self._merging for node in range(setup.nodes)]
         players: dict[type, Player] = {
-            Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, waits, setup.patience_s, merging).play,
+            Gather: Gatherer(clock, log, liveness, rounds, path.mailboxes, waits, setup.patience_s, mergings).play,
             Receive: Receiver(clock, log, rounds, path.mailboxes, waits, asynchronous=algorithm.asynchronous).play,
             Online: Register(clock, liveness, network.clients).play,
             Sleep: partial(sleep, clock),
@@ -161,12 +164,13 @@ class _Simulation:
             setup.patience_s,
             setup.round_s,
             jobs.nominal_records,
-            frozenset(setup.liars),
-            merging,
+            liars,
+            self._merging,
         )
+        liars_facts = replace(facts, merging=unheeded)
         for id, sampler in enumerate(samplers):
             node = Node(id, sampler.seed, Turn(id, network.clients, setup.stand_in), services)
-            self._supervisor.start(node, Client(facts, node, node.turn))
+            self._supervisor.start(node, Client(liars_facts if id in liars else facts, node, node.turn))
 
         if on_round is not None:
             rounds.opened.subscribe(lambda round: on_round(round - 1))
@@ -199,7 +203,8 @@ class _Simulation:
         clients, cause = self._setup.honest_clients, self._ending.cause
         self._log.flush()
         verdict.close(self._ledger, cause)
-        status = "diverged" if cause == "divergence" else "complete" if results["clients_up"] else "all_down"
+        any_up = any(map(self._evaluator.is_up, clients))
+        status = "diverged" if cause == "divergence" else "complete" if any_up else "all_down"
         summary = {
             "algorithm": self._setup.label,
             "status": status,
@@ -238,10 +243,12 @@ class _Simulation:
             on_timetable=setup.round_s is not None,
             initial_loss=evaluator.initial_loss(),
             liars=setup.liars,
+            has_rule=self._merging.rule is not None,
         )
         stranded = self._statistics is not None and self._statistics.stranded and summary["messages"]
         return (
             health.diagnose(ended)
             | self._merging.health(summary["rounds"])
+            | (self._path.liars.health() if self._path.liars and summary["messages"] else {})
             | ({"statistics": STRANDED} if stranded else {})
         )

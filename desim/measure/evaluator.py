@@ -55,7 +55,7 @@ class Evaluator:
         self._sampled -= plan.liars
         self._honest = [client for client in range(len(sites)) if client not in plan.liars]
         self.measures = list(plan.metrics)  # The user's own, with those that reports bring.
-        self.round = 0  # The latest that any node has reported.
+        self.round = 0  # The latest that any honest node has reported.
         self._start = Report(self._server, 0, 0.0, objective.initial_model, statistics=objective.initial_statistics)
         if self._sampled:
             score(objective, plan.metrics, [self._start], 1, self._honest)
@@ -98,10 +98,10 @@ class Evaluator:
         statistics: Array | None = None,
     ) -> bool:
         """`told` holds the node's own measures. True if the curve needs a point."""
-        if round > self.round:
-            self.round = round
         if node in self._plan.liars:
             return False
+        if round > self.round:
+            self.round = round
         if told:
             learn(told, self.measures, self._plan)
         if node not in self._sampled:

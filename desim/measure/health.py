@@ -14,6 +14,10 @@ _SILENT_ROUNDS = _MISSED_MESSAGES = 8
 _WORSE = 1.01
 _NAMED = 5
 _RESIST = "Liars may be the cause: try a robust aggregator, such as ds.NearestNeighbours(b), or else a lower step"
+_UNSHIELDED = (
+    "Liars may be the cause, despite the aggregator: check that it allows for them all, and that none leads or is the "
+    "server. It does not protect a tracker either. Or else lower the step"
+)
 
 
 class Ended(NamedTuple):
@@ -30,6 +34,11 @@ class Ended(NamedTuple):
     on_timetable: bool
     initial_loss: float
     liars: Sequence[int] = ()
+    has_rule: bool = False
+
+    @property
+    def resist(self) -> str:
+        return _UNSHIELDED if self.has_rule else _RESIST
 
     @property
     def wait_longer(self) -> str:
@@ -38,9 +47,10 @@ class Ended(NamedTuple):
 
 def _no_result(run: Ended) -> str | None:
     if run.summary["status"] == "diverged":
-        return f"It diverged after round {run.summary['rounds']:,}. {_RESIST if run.liars else 'Lower the step'}."
+        return f"It diverged after round {run.summary['rounds']:,}. {run.resist if run.liars else 'Lower the step'}."
     if run.summary["status"] == "all_down":
-        return "No client was up at the end. Give crashes a back_s, or end the run before them with stop_s."
+        who = "honest client" if any(run.up) else "client"
+        return f"No {who} was up at the end. Give crashes a back_s, or end the run before them with stop_s."
     if "loss" in run.summary:
         return None
     if run.summary["rounds"]:
@@ -123,7 +133,7 @@ def _worse_than_start(run: Ended) -> str | None:
         return None
     advice = "Lower the step"
     if run.liars:
-        advice = _RESIST
+        advice = run.resist
     elif run.summary.get("epsilon"):
         advice = "Raise epsilon, or lower the step"
     elif len(run.sites) > 1 and not run.summary["messages"]:

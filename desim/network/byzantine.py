@@ -44,6 +44,8 @@ class Byzantine(Fault):
             raise SettingError("an attack is a function attack(value) or attack(value, view)")
         if self.strength is not None and (callable(self.attack) or self.flips_labels):
             raise SettingError(f"the attack {self._name} has no strength to set")
+        if self.flips_labels and "server" in self.named_sites():
+            raise SettingError("the server has no labels to flip: give it another attack")
         if self.tamper and self.flips_labels:
             raise SettingError("label_flip rewrites no message, so it cannot tamper with those that it relays")
 

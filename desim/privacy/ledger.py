@@ -41,6 +41,7 @@ class Ledger:
         self.delta, self.adjacency, self.rounds, self.breaches = delta, adjacency, rounds, list(breaches)
         self.releases: defaultdict[int, Counter[Release]] = defaultdict(Counter)
         self.touched_raw: set[int] = set()
+        self.liars: frozenset[int] = frozenset()  # Nothing is claimed of them, and nothing is held against the run.
         self.budgets: dict[int, float] = {}  # The largest total ε that each client asked for.
         self.unit: str | None = None
         self.charges_plan = False

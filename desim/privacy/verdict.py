@@ -56,7 +56,7 @@ def _useless_masks(masks: MaskTerms) -> str:
 
 
 def _overspending(ledger: Ledger) -> list[str]:
-    spent = {client: ledger.total(client) or 0.0 for client in ledger.budgets}
+    spent = {client: ledger.total(client) or 0.0 for client in ledger.budgets if client not in ledger.liars}
     over = [client for client, epsilon in spent.items() if epsilon > ledger.budgets[client] * _TOLERANCE]
     if not over:
         return []
@@ -74,7 +74,7 @@ def notes(ledger: Ledger, clients: int) -> list[str]:
     if not ledger.releases:
         return []
     claimants, sentences = _claimants(ledger), []
-    if exposed := sorted(ledger.touched_raw - claimants):
+    if exposed := sorted(ledger.touched_raw - claimants - ledger.liars):
         who = f"client {exposed[0]}" if len(exposed) == 1 else f"{len(exposed)} of {clients} clients"
         sentences.append(
             f"Not proved: {who} used records without noise. For a proof, every client must use only "
@@ -109,4 +109,4 @@ def mask_notes(ledger: Ledger) -> list[str]:
 
 
 def _claimants(ledger: Ledger) -> set[int]:
-    return {client for client in ledger.releases if ledger.guarantee(client) == "as published"}
+    return {client for client in ledger.releases if ledger.guarantee(client) == "as published"} - ledger.liars

@@ -21,7 +21,7 @@ from desim.views.summary import (
     sample_notes,
 )
 from desim.views.tables import waits
-from desim.views.tables.comparing import not_failed, own_measures
+from desim.views.tables.comparing import epsilon_terms, not_failed, own_measures
 
 WIDTH = 80
 LABEL_ROOM = 16
@@ -90,6 +90,8 @@ def comparison_text(summaries: pd.DataFrame, info: dict[str, Any], notes: Iterab
     grouped = ended.astype(dict.fromkeys(keys, object)).groupby(keys, sort=False, dropna=False)
     means = grouped[list(printed)].mean().dropna(axis=1, how="all")
     table = grouped.size().to_frame("seeds").assign(**{name: means[name].map(printed[name]) for name in means})
+    if "epsilon" in table:
+        table["epsilon"] += grouped[["epsilon", "guarantee", "against"]].apply(epsilon_terms).to_numpy()
     for status in ("diverged", "all_down"):
         if (ended["status"] == status).any():
             table[status] = grouped["status"].agg(lambda statuses, status=status: (statuses == status).sum())

@@ -4,6 +4,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from dp_accounting import get_epsilon_gaussian, get_sigma_gaussian
 from scipy.stats import norm
 from support import algorithm, centres, rows, simulate
 
@@ -169,6 +170,52 @@ def test_a_sample_is_drawn_among_the_honest_and_epsilon_is_theirs():
     assert run.summary.epsilon[0] == pytest.approx(1, rel=0.02)
 
 
+def test_no_statement_of_privacy_counts_a_liar(desim_main):
+    def body(client):
+        x = client.initial_model
+        for _ in client.rounds():
+            for _ in range(1 + (client.id == 1)):  # So it overspends.
+                yield client.gradient(x) if client.id == 0 else client.private_gradient(x, epsilon=1.0)
+            client.report(x)
+
+    run = simulate(algorithm(body), network=lying(ds.ring(5), ds.Byzantine([0, 1], "noise")), rounds=3)
+    sigma = get_sigma_gaussian(1, 1e-5) * 3**0.5
+    expected = [get_epsilon_gaussian(sigma / rounds**0.5, 1e-5) for rounds in (1, 2, 3)]
+    assert run.privacy().epsilon.tolist() == pytest.approx(expected, rel=1e-4)
+    assert run.summary.guarantee[0] == "proved" and not run.info["algorithms"][0]["notes"]
+    assert ds.privacy_ledger(run).client.tolist() == [2, 3, 4]
+    assert "no guarantee" not in " ".join(desim_main("audit", run.folder)[1].split())
+
+
+def test_liars_neither_count_the_rounds_nor_keep_a_run_alive():
+    liar = ds.Byzantine(0, "sign_flip")
+    racing = {"compute_s": [0.01, 0.1, 0.1], "rounds": 50, "stop_s": 0.35}
+    run = simulate(ds.GossipLearning(), network=lying(ds.ring(3), liar), **racing)
+    assert run.summary.rounds[0] == run.curve()["round"].max() == 3
+    run = simulate(ds.DGD(), network=lying(ds.ring(3), liar, ds.Crash(1, at_s=0.2), ds.Crash(2, at_s=0.2)))
+    assert run.summary.status[0] == "all_down"
+    assert "No honest client was up" in run.info["algorithms"][0]["health"]["no_result"]
+
+
+def test_a_rule_that_starves_only_at_liars_is_no_sign_of_trouble():
+    network = lying(nx.lollipop_graph(3, 1), ds.Byzantine(3, "noise"))
+    run = simulate(ds.DGD(aggregator=ds.Median()), network=network, rounds=2)
+    assert "aggregator" not in run.info["algorithms"][0]["health"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (ds.Byzantine(0, "noise", start_s=99), "No lie reached"),
+        (ds.Byzantine(0, "alie"), "Every lie was the mean"),
+        (ds.Byzantine(0, "alie", strength=1.5), ""),
+    ],
+)
+def test_an_attack_that_is_none_is_a_sign_of_trouble(fault, words):
+    health = simulate(ds.DGD(), network=lying(ds.ring(5), fault), rounds=2).info["algorithms"][0]["health"]
+    assert words in health["attack"] if words else "attack" not in health
+
+
 def test_under_a_lying_server_the_clients_models_are_the_result():
     run = simulate(ds.FedAvg(1.0), network=lying(ds.ring(5), ds.Byzantine("server", "sign_flip")), rounds=2)
     assert run.models["a"][0] == pytest.approx(-centres(5).mean(0))
@@ -203,6 +250,7 @@ def test_label_flip_is_honest_work_on_flipped_labels(kind):
         (lambda: ds.Byzantine(0, "noise", 2, 1), "must be after"),
         (lambda: ds.Byzantine(0, "label_flip", strength=2), "no strength"),
         (lambda: ds.Byzantine(0, "label_flip", tamper=True), "cannot tamper"),
+        (lambda: ds.Byzantine("server", "label_flip"), "no labels to flip"),
         (lambda: ds.Byzantine(0, lambda a, b, c: a), r"attack\(value, view\)"),
         (lambda: ds.Byzantine(9, "noise"), "no client 9"),
         (lambda: ds.Byzantine(range(5), "noise"), "every client is Byzantine"),

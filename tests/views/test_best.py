@@ -130,8 +130,12 @@ def test_the_table_has_the_sample_deviation_in_every_format(grid, tmp_path):
     assert "..." not in str(grid.table("place", "loss", "regret", "bytes", "time_s", "messages", "consensus_error"))
 
 
-def test_an_epsilon_without_a_proof_says_so():
-    algorithms = {"published": ds.DPDOPFO(round_epsilon=1e4), "proved": ds.PrivateDSGD(1.0)}
+def test_an_epsilon_without_a_proof_or_against_fewer_than_all_says_so():
+    algorithms = {"published": ds.DPDOPFO(round_epsilon=1e4), "proved": ds.PrivateDSGD(1.0), "raw": ds.DGD()}
+    algorithms["masked"] = ds.PrivateDSGD(1.0, masks=ds.Masks())
     problem = ds.Logistic(ds.digits(), constraint=ds.L2Ball(1))
-    cells = ds.compare([ds.run(ds.Scenario(ds.Network(ds.ring(3)), problem, algorithms, 1))]).table()["epsilon"]
+    comparison = ds.compare([ds.run(ds.Scenario(ds.Network(ds.ring(3)), problem, algorithms, 1))])
+    cells, printed = comparison.table()["epsilon"], {line.split()[0]: line for line in str(comparison).splitlines()}
+    assert cells["masked"] == "1.00 (against an eavesdropper)" and cells["masked"] in printed["masked"]
+    assert "(not proved)" in printed["published"] and "(" not in printed["proved"] + printed["raw"]
     assert cells["published"].endswith("(not proved)") and cells["proved"] == "1.00"

@@ -1,6 +1,7 @@
 """Waiting for one message from each in-neighbour, and making an inbox of what came."""
 
 import math
+from collections.abc import Sequence
 from operator import attrgetter
 
 import numpy as np
@@ -32,9 +33,9 @@ class Gatherer:
         mailboxes: Mailboxes,
         waits: Waits,
         patience_s: float,
-        merging: Merging,
+        mergings: Sequence[Merging],
     ) -> None:
-        self._merging = merging
+        self._mergings = mergings
         self._clock, self._log, self._down, self._rounds = clock, log, liveness.down, rounds
         self._mailboxes, self._waits, self._patience_s = mailboxes, waits, patience_s
 
@@ -85,7 +86,7 @@ class Gatherer:
         if len(newest) > len(senders) and max_age != math.inf:
             for src in [src for src, kept in newest.items() if round - kept.round >= max_age]:
                 del newest[src]
-        return Inbox(life.turn.last_sent, messages, weights, missing, fresh, self._merging)
+        return Inbox(life.turn.last_sent, messages, weights, missing, fresh, self._mergings[node])
 
     def _stand_ins(
         self, node: int, newest: dict[int, Message], stamp: int, max_age: float

@@ -20,6 +20,14 @@ from desim.network.attacks import Attack, View
 from desim.seeds import stream
 from desim.setup import Setup
 
+_NO_LIE = (
+    "No lie reached an honest node, so the run does not test the attack. "
+    "Check the Byzantine fault's start_s and end_s, and the liars' links."
+)
+_ONLY_THE_MEAN = (
+    "Every lie was the mean of the honest values, so the run does not test the attack. With few liars, ALIE's formula "
+    'gives a strength of 0: set one, as in ds.Byzantine(clients, "alie", strength=1.5).'
+)
 _Key = tuple[str, tuple[int, ...]]  # A value's name and shape.
 _Exchange = dict[int, dict[_Key, Array] | None]  # What each node sent to one receiver, and what that sent. None: a lie.
 
@@ -54,6 +62,10 @@ class Liars:
         self._attacks: dict[int, list[Attack]] = {}  # The last one holds.
         self._exchanges: defaultdict[int, dict[int, _Exchange]] = defaultdict(dict)  # By receiver and stamp.
         self._last_sent: defaultdict[int, dict[_Key, Array]] = defaultdict(dict)
+        self._futility: str | None = _NO_LIE  # Why the liars have been no test so far.
+
+    def health(self) -> dict[str, str]:
+        return {} if self._futility is None else {"attack": self._futility}
 
     def switch(self, node: int, attack: Attack, begins: bool) -> Attack | None:
         """Returns the attack that holds from now on."""
@@ -68,7 +80,10 @@ class Liars:
         said = None if attack else self._whole_values(message)
         for node in honest:
             self._exchange(node, message)[src] = said
-        if attack is None or attack.forge is None:
+        if attack is None:
+            return [(message, targets)]
+        if attack.forge is None:
+            self._futility = None
             return [(message, targets)]
         return [(self._forged(message, src, target, attack), (target,)) for target in targets]
 
@@ -138,8 +153,12 @@ class Liars:
         theirs = part(self._last_sent[dst][key]) if dst not in honest and key in self._last_sent[dst] else None
         weights, liars_weight = np.array([weight[node] for node in honest]), sum(weight[node] for node in liars)
         known = len(liars), liars_weight, weights, list(honest.values()), honest.get(dst, theirs)
-        lie = np.full_like(true, attack.forge(true, View(name, round, src, dst, self._rng(src), *known)))
+        view = View(name, round, src, dst, self._rng(src), *known)
+        lie = np.full_like(true, attack.forge(true, view))
         lie.setflags(write=False)
+        if self._futility is not None:
+            is_idle = attack.kind == "alie" and np.array_equal(lie, view.honest.mean(axis=0))
+            self._futility = _ONLY_THE_MEAN if is_idle else None
         if patch is None:
             return lie if isinstance(value, np.ndarray) else type(value)(lie)
         patch = patch._replace(values=lie)

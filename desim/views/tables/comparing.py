@@ -61,6 +61,14 @@ def own_measures(summaries: pd.DataFrame) -> list[str]:
     return [name for name in summaries.columns if name not in known and not name.startswith("knob_")]
 
 
+def epsilon_terms(runs: pd.DataFrame) -> str:
+    """What must follow the ε of these runs, or it would pass for one that is proved against everyone."""
+    stated = runs.dropna(subset="epsilon")
+    terms = ["not proved"] * bool((stated["guarantee"] != "proved").any())
+    terms += [f"against {whom}" for whom in stated["against"].dropna().unique() if whom != "everyone"]
+    return "".join(f" ({term})" for term in terms)
+
+
 def check_measured(summaries: pd.DataFrame, name: str) -> None:
     checks.choice("result", name, [*RESULTS, *own_measures(summaries)])
     if summaries[name].isna().all():

@@ -47,8 +47,8 @@ def _cell(name: str, runs: pd.DataFrame) -> str:
         return formatting.MISSING
     # The mean of those that survived would otherwise pass for the mean of all.
     share = f" ({len(values)} of {len(runs)})" if len(values) < len(runs) else ""
-    unproved = name == "epsilon" and (runs["guarantee"][values.index] != "proved").any()
-    return _text(name, values.mean(), values.std()) + share + " (not proved)" * bool(unproved)
+    terms = comparing.epsilon_terms(runs.loc[values.index]) if name == "epsilon" else ""
+    return _text(name, values.mean(), values.std()) + share + terms
 
 
 def _text(name: str, mean: float, deviation: float) -> str:

@@ -1,4 +1,4 @@
-"""The most privacy that any client had spent, which the metrics understate when they cover only a sample."""
+"""The most privacy that any honest client had spent, which the metrics understate when they cover only a sample."""
 
 from typing import Any
 
@@ -35,6 +35,8 @@ def _of_all_clients(run: RunFolder, entry: dict[str, Any], axis: str, places: Ar
     order, most = np.argsort(places), np.zeros(len(places) + 1)
     accounts: dict[int, Account] = {}
     own = of_kind("release") & (pc.field("algorithm") == entry["label"])
+    if liars := entry.get("liars"):
+        own &= ~pc.field("client").isin(liars)
     terms = entry.get("privacy") or {}
     fields = [*_RELEASE, "mask_gain"] if "masks" in terms and terms["mask_breach"] is None else _RELEASE
     for batch in scan(run, "events", [axis, "client", "releases", *fields], own):
