@@ -4,8 +4,11 @@ import dataclasses
 
 import networkx as nx
 import numpy as np
+from own_parts import Scripted, Shifted, Sign, Steps, Tilted
 
 import desim as ds
+
+RARE = ds.GilbertElliott(2e-4, 1e-3, 0.01)  # It lets some messages of a thousand packets through.
 
 
 def pick(rng, *choices):
@@ -23,16 +26,23 @@ def latency(rng):
         ds.LogNormal(0.05, 1.0),
         ds.Pareto(0.02, 0.8),
         ds.Empirical([0.05, 0.1, 0.4]),
+        Steps(),
     )
 
 
 def link(rng):
-    loss = pick(rng, 0, 0, 0.1, 0.4, ds.GilbertElliott(0.1, 0.3), ds.GilbertElliott(0.2, 0.2, 0.7, 0.05))
-    return ds.Link(latency(rng), loss, pick(rng, np.inf, np.inf, 2e4, 2e3), pick(rng, None, None, 100))
+    loss = pick(rng, 0, 0, 0.1, 0.4, ds.GilbertElliott(0.1, 0.3), ds.GilbertElliott(0.2, 0.2, 0.7, 0.05), RARE)
+    return ds.Link(latency(rng), loss, pick(rng, np.inf, np.inf, 2e4, 2e3), pick(rng, None, 100, 100))
 
 
 def link_or_schedule(rng):
     return link(rng) if rng.random() < 0.8 else ds.LinkSchedule({0: link(rng), pick(rng, 0.2, 0.7): link(rng)})
+
+
+def halves(graph):
+    """Weights that leave out some of the links."""
+    weights = np.tril(nx.to_numpy_array(graph, weight=None).T, -1) / len(graph)
+    return weights + np.diag(1 - weights.sum(axis=1))
 
 
 def network(rng, clients, fixed_two_way):
@@ -55,40 +65,46 @@ def network(rng, clients, fixed_two_way):
         link_or_schedule(rng),
         links={pair: link_or_schedule(rng) for pair in sorted(pairs)},
         uplink_bps=pick(rng, None, None, 3e4, {0: 4e3}),
-        mixing=pick(rng, None, None, "lazy"),
+        mixing=pick(rng, None, None, "lazy", "uniform", halves),
     )
 
 
 def around_server(rng, clients):
     def lossless():
-        return dataclasses.replace(link(rng), loss=0)
+        links = {time_s: dataclasses.replace(link(rng), loss=0) for time_s in (0, 0.6)}
+        return pick(rng, links[0], links[0], ds.LinkSchedule(links))
 
     links = {pair: lossless() for pair in pick(rng, [], [(0, "server"), ("server", 1)])}
     return ds.Network(ds.ring(clients), lossless(), links=links, uplink_bps=pick(rng, None, 3e4, {"server": 4e3}))
 
 
 def problem(rng, clients, bounded):
-    sets = [ds.L2Ball(0.8), ds.L1Ball(1.0), ds.Box(-0.3, 0.5), ds.Simplex()]
+    sets = [ds.L2Ball(0.8), ds.L1Ball(1.0), ds.Box(-0.3, 0.5), ds.Simplex(), Shifted(0.7)]
     constraint = pick(rng, *sets, *([] if bounded else [None] * 3))
-    features, centres = rng.normal(size=(12 * clients, 3)), rng.normal(size=(clients, 4))
+    features, centres = rng.normal(size=(12 * clients, 3)), rng.normal(size=(clients, pick(rng, 4, clients)))
     classes = ds.dataset(features, (features @ rng.normal(size=(3, 2))).argmax(axis=1))
     numbers = ds.dataset(features, features @ rng.normal(size=3))
     return pick(
         rng,
         lambda: ds.Quadratic(centres, constraint),
         lambda: ds.Quadratic(centres, constraint),
+        lambda: Tilted(centres, constraint),
         lambda: ds.DriftingQuadratic(centres, constraint, drift=0.1),
         lambda: ds.Logistic(classes, ds.Dirichlet(1.0), constraint, batch_size=4, held_out=pick(rng, 0, 0.2)),
         lambda: ds.LeastSquares(numbers, None, constraint, batch_size=pick(rng, None, 3), ridge=0.01),
         lambda: ds.Streamed(ds.LeastSquares(numbers, None, constraint), records=4),
-        lambda: ds.MatrixCompletion(np.outer(centres[0], centres[1, :3]), entries=8),
+        lambda: ds.Streamed(ds.Logistic(classes, None, constraint, intercept=True), records=5, shifts=[3]),
+        lambda: ds.MatrixCompletion(np.outer(centres[0], centres[1, :2]), entries=4),
     )()
 
 
 def algorithm(rng):
-    optimizer = pick(rng, None, None, ds.SGD(momentum=0.5), ds.AdamW())
+    optimizer = pick(rng, None, None, ds.SGD(momentum=0.5), ds.AdamW(), Sign())
     local = {"local_steps": pick(rng, 1, 1, 2), "optimizer": optimizer}
     sums = {"running_sums": rng.random() < 0.5}
+    private = {"batch_size": pick(rng, None, 1), "masks": pick(rng, None, ds.Masks())}
+    if rng.random() < 0.25:
+        return Scripted(int(rng.integers(2**32)))
     return pick(
         rng,
         lambda: ds.DGD(missing=pick(rng, "reuse", "skip"), **local),
@@ -96,8 +112,10 @@ def algorithm(rng):
         lambda: ds.PSGD(**local),
         lambda: ds.DPPSGD(0.05, pick(rng, None, 2.0), **local),
         lambda: ds.PrivateDSGD(4.0, **local),
-        lambda: ds.PrivateDSGD(4.0, masks=ds.Masks()),
-        lambda: ds.RobustPush(0.02, pick(rng, None, 4.0)),
+        lambda: ds.PrivateDSGD(4.0, **private),
+        lambda: ds.PrivateDSGD(4.0, mechanism=pick(rng, "gaussian", "laplace"), adjacency="replace_one", rounds=6),
+        lambda: ds.RobustPush(0.02, skip_down=rng.random() < 0.5),
+        lambda: ds.RobustPush(None, 4.0, **private),
         lambda: ds.FedAvg(local_epochs=2, optimizer=optimizer, proximal=pick(rng, 0, 0.1), server_optimizer=optimizer),
         lambda: ds.FedAvg(noise_multiplier=1.0, clipping=pick(rng, "example", "difference", "model")),
         lambda: ds.SCAFFOLD(optimizer=optimizer),
@@ -111,7 +129,8 @@ def algorithm(rng):
         lambda: ds.PushPull(0.05, **sums),
         lambda: ds.DPDOPFO(0.1, pick(rng, None, 5.0), exchanges=pick(rng, 1, 2), tracking=rng.random() < 0.8),
         lambda: ds.DPDOPFO(projection_step=0.1, local_epochs=1, optimizer=optimizer),
-        lambda: ds.RobustDPDOPFO(epsilon=pick(rng, None, 4.0), **sums),
+        lambda: ds.RobustDPDOPFO(running_sums=pick(rng, None, True, False)),
+        lambda: ds.RobustDPDOPFO(4.0, **private, **sums),
     )()
 
 
@@ -130,8 +149,8 @@ def scenario(seed):
         {"a": method},
         int(rng.integers(1, 25)),
         compute_s=compute_s,
-        evaluation=ds.Evaluation(pick(rng, None, None, 4), pick(rng, None, 2), metrics),
+        evaluation=ds.Evaluation(pick(rng, None, None, 4), pick(rng, None, 2, [1]), metrics),
         horizon_rounds=pick(rng, 64, 64, 1, 3),
-        model_bytes=pick(rng, None, None, 200),
-        **{} if has_server else pacing,
+        model_bytes=pick(rng, None, None, 200, 1.1e5),
+        **pick(rng, {}, {"patience_s": 30.0}) if has_server else pacing,
     )

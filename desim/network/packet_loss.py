@@ -3,7 +3,12 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
+from desim.arrays import Array
 from desim.network.link import GilbertElliott
+
+MOST_PACKETS_DRAWN = 1000  # Beyond these, one draw stands for all of a message's packets on a bursty link.
 
 
 class PacketLoss:
@@ -54,3 +59,13 @@ class PacketLoss:
             self._stay = 1 + self._misses(loss.p_good if self._bad else loss.p_bad)
         self._stay -= clear + 1
         return gap + clear
+
+
+def outcome_bounds(loss: GilbertElliott, bad: bool, packets: int) -> Array:
+    """They divide one draw among a message's four outcomes: whole and then lost, each ending good and then bad."""
+    moves = np.array([[1 - loss.p_bad, loss.p_bad], [loss.p_good, 1 - loss.p_good]])
+    whole, any_fate = (
+        np.linalg.matrix_power(step, packets)[int(bad)]
+        for step in (moves * [1 - loss.loss_good, 1 - loss.loss_bad], moves)
+    )
+    return np.cumsum([*whole, any_fate[0] - whole[0]])

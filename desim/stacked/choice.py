@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from desim.client import requests
 from desim.client.algorithm import Algorithm
 from desim.network.generators import ring
-from desim.network.link import Link
+from desim.network.link import Link, LinkSchedule
 from desim.network.network import Network
 from desim.setup import Setup
 from desim.stacked.limits import NotStackable, Unsupported
@@ -100,6 +100,8 @@ def _obstacles(scenario: Any, setup: Setup) -> Iterator[str]:
         if name not in _OF_NETWORK and not name.startswith("_") and (name not in plain or value != plain[name]):
             yield f"the network has {name}"
     for settings in {id(each): each for each in (network.link, *network.links.values())}.values():
+        if type(settings) not in (Link, LinkSchedule):
+            yield f"a link is a {type(settings).__name__}"
         for link in settings.all_links():
             yield from (f"a link has {name}" for name in _changed(link, _OF_LINK))
             if link.loss and setup.has_server:

@@ -124,6 +124,11 @@ class _Sets:
     def __init__(self, constraint: Constraint) -> None:
         self._constraint = constraint
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For isinstance."""
+        return type(self._constraint)
+
     def project(self, x: Any) -> Any:
         return Stacked(rows.project(self._constraint, x.rows)) if type(x) is Stacked else self._constraint.project(x)
 

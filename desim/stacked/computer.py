@@ -29,7 +29,7 @@ from desim.trace.events import REASON
 
 class Computer:
     def __init__(self, setup: Setup, turn: Turn, clocks: Clocks, events: Events, ledger: Ledger, jobs: Jobs) -> None:
-        self._turn, self._dealer = turn, MaskDealer(setup, ledger, setup.seed)
+        self._turn, self._dealer, self._masked_round = turn, MaskDealer(setup, ledger, setup.seed), 0
         self._setup, self._clocks, self._events, self._ledger, self._jobs = setup, clocks, events, ledger, jobs
         self._objective, self._batcher = setup.objective, Batcher(setup.objective)
         self._clients = np.arange(setup.network.clients)
@@ -58,6 +58,9 @@ class Computer:
         if (masks := request.noise.masks) is not None:
             if self._turn.heard_round >= round:
                 raise Unsupported("it makes a masked release after that round's gather")
+            if self._masked_round == round:  # That voids the masks, at a moment that is not the same round for all.
+                raise Unsupported("it makes two masked releases in a round")
+            self._masked_round = round
             for client, job in enumerate(jobs):
                 job.add_mask(*self._dealer.deal(masks, client, round, self._turn))
         return self._perform(jobs)

@@ -61,6 +61,8 @@ class StackedEvaluator:
         if (reports := who.current) is None:
             return
         who.current, who.passed_over = None, reports
+        if self._ledger.releases and not who.is_server:
+            reports.account = self._ledger.spending(0), self._ledger.guarantee(0)
         if not self._is_measured(reports.round):
             return
         if not who.is_server:
@@ -102,8 +104,5 @@ class StackedEvaluator:
         self._curve.add(counts_from_s, who.told | reports.scores, is_server=who.is_server)
 
     def _add_rows(self, who: Measured, reports: Reports, order: Array) -> None:
-        ledger, who.passed_over = self._ledger, None
-        if ledger.releases and not who.is_server:
-            spent = (ledger.epsilon(ledger.spending(client), ledger.guarantee(client)) for client in self._plan.clients)
-            reports.epsilons = np.array(list(spent), float)
-        who.add_rows(reports, order)
+        who.passed_over = None
+        who.add_rows(reports, order, reports.account and self._ledger.epsilon(*reports.account))

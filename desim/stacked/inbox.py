@@ -41,7 +41,7 @@ class StackedInbox:
             return Stacked(product(links.mixing(rows.dtype), rows), sent.plain)
         weights = links.graph.weight
         counted = weights.copy() if self._timely is None else weights * self._timely
-        total = product(links.matrix(counted.astype(rows.dtype)), rows)
+        total = product(links.matrix(weights.astype(rows.dtype), self._timely), rows)
         if self._reused:
             places = np.concatenate([places for _, places in self._reused])
             old = np.concatenate([letters.sent_over(name, links.keys[places]) for letters, places in self._reused])

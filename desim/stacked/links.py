@@ -33,9 +33,13 @@ class Links:
         places = np.arange(len(self)) - self.starts[self.src]
         return np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
 
-    def matrix(self, weights: Array) -> sparse.csc_array:
-        """Receivers × senders."""
-        return sparse.csc_array((weights, self.dst, self.starts), shape=(self.clients, self.clients))
+    def matrix(self, weights: Array, flags: Array | None) -> sparse.csc_array:
+        """Receivers × senders, of the flagged links or of all. A weight of zero would let a missing NaN through."""
+        parts = weights, self.dst, self.starts
+        if flags is not None:
+            chosen = np.flatnonzero(flags)
+            parts = weights[chosen], self.dst[chosen], np.concatenate([[0], np.cumsum(flags)])[self.starts]
+        return sparse.csc_array(parts, shape=(self.clients, self.clients))
 
     def mixing(self, dtype: np.dtype) -> sparse.csr_array:
         """With the clients' own weights."""

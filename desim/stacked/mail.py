@@ -53,15 +53,22 @@ class Mail:
         max_age = request.max_age if request.reuse else 0
         if self._max_ages.setdefault(request.stamp % EXCHANGES_PER_ROUND, max_age) != max_age:
             raise Unsupported("its gathers change their rule for missing messages from round to round")
-        (flight, letters), self._open, self.gathered = self._open, None, True
+        (flight, letters), lost = self._open, self._open[0].trips.lost
+        if not self.gathered and flight.round > 1 and lost is not None:
+            self._check_first(flight.trips.arrived_s[lost])
+        self._open, self.gathered = None, True
         timely = self._wait(flight, request.patience_s)
-        lost = flight.trips.lost
         late = None if timely is None else np.flatnonzero(~timely if lost is None else ~(timely | lost))
         self._flights.land(flight, ALL if timely is None else np.flatnonzero(timely), late)
         earlier = self._archive.read_late()
         reused = self._stand_ins(flight, request.stamp, timely, max_age) if max_age >= 1 else []
         self._keep(flight, letters, late, max_age)
         return StackedInbox(flight.links, letters, timely, reused, earlier)
+
+    def _check_first(self, dropped_s: Array) -> None:
+        """Before any gather, the event engine drops nothing as too early, and follows only round 1's losses."""
+        if (dropped_s <= self._clocks.time_s.min()).any():
+            raise NotExact("a message is dropped before any client has gathered")
 
     def _wait(self, flight: Flight, patience_s: float | None) -> Array | None:
         """Move the clocks to the gather's end. Returns which links' messages are in by then, or None if all are."""

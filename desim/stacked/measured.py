@@ -12,6 +12,7 @@ from desim.arrays import Array
 from desim.measure.evaluator import loss_limit
 from desim.measure.report import Report
 from desim.measure.scores import held_out, score_columns
+from desim.privacy.running import Account
 from desim.setup import Setup
 from desim.stacked.columns import Backlog, Columns
 from desim.stacked.limits import DIVERGES, NotExact
@@ -29,7 +30,7 @@ class Reports:
     time_s: Array
     told: Columns = field(default_factory=dict)
     scores: Columns = field(default_factory=dict)
-    epsilons: Array | None = None
+    account: tuple[Account | None, str] | None = None  # Each client's spending and guarantee when the round ended.
 
 
 class Measured:
@@ -69,14 +70,14 @@ class Measured:
             scores = {name: column.repeat(len(self.rows)) for name, column in scores.items()}
         reports.scores = scores | self._held_out(reports.models)
 
-    def add_rows(self, reports: Reports, order: Array) -> None:
+    def add_rows(self, reports: Reports, order: Array, epsilon: float | None) -> None:
         if not self.is_server:
             reports.scores["consensus_error"] = self._distances(reports.models)
         if self._setup.evaluation.comparators is not None:
             self._charge_regret(reports)
         self._last, columns = reports, reports.scores | reports.told
-        if reports.epsilons is not None:
-            columns["epsilon"] = reports.epsilons
+        if epsilon is not None:
+            columns["epsilon"] = np.full(len(order), epsilon)
         for name in columns:
             self._table.widen(name, np.float64(np.nan))
         columns = {name: column[order] for name, column in (columns | {"time_s": reports.time_s}).items()}

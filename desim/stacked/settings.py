@@ -36,8 +36,10 @@ class LinkSettings:
         self.packet_bytes = np.array([link.packet_bytes or math.inf for link in kinds], float)
         self.loss = np.array([0 if isinstance(link.loss, GilbertElliott) else link.loss for link in kinds], float)
         self.is_bursty = np.array([isinstance(link.loss, GilbertElliott) for link in kinds])
-        bursts = [link.loss if isinstance(link.loss, GilbertElliott) else _NO_BURSTS for link in kinds]
-        self.bursts = np.array([(b.bad_share, b.p_bad, b.p_good, b.loss_bad, b.loss_good) for b in bursts], float).T
+        self.chains = [link.loss if isinstance(link.loss, GilbertElliott) else _NO_BURSTS for link in kinds]
+        self.bursts = np.array(
+            [(b.bad_share, b.p_bad, b.p_good, b.loss_bad, b.loss_good) for b in self.chains], float
+        ).T
         # As in the event engine, latencies are told apart by identity, and each has its own stream at each sender.
         self.latencies = list({id(link.latency_s): link.latency_s for link in kinds}.values())
         numbers = {id(latency): number for number, latency in enumerate(self.latencies)}

@@ -31,8 +31,9 @@ from desim.stacked.driver import Driver
 from desim.stacked.evaluator import StackedEvaluator
 from desim.stacked.events import Events
 from desim.stacked.flights import Flights
+from desim.stacked.hidden_draws import HiddenDraws
 from desim.stacked.host import StackedHost
-from desim.stacked.limits import DIVERGES, NotExact, Unsupported
+from desim.stacked.limits import DIVERGES, SHARED, NotExact, Unsupported
 from desim.stacked.mail import Mail
 from desim.stacked.star import Star
 from desim.stacked.transport import Transport
@@ -47,11 +48,19 @@ Sink = Callable[[str, pa.Table], None]
 
 def simulate(setup: Setup, sink: Sink | None = None, on_round: Callable[[int], object] | None = None) -> Outcome:
     """As the event engine's. It may raise NotExact at any point, and all that `sink` got is then void."""
-    return _Simulation(setup, sink, on_round).run()
+    draws = HiddenDraws(setup.algorithm, setup.objective)
+    try:
+        return _Simulation(setup, sink, on_round, draws).run()
+    except NotExact:
+        draws.undo()
+        raise
 
 
 class _Simulation:
-    def __init__(self, setup: Setup, sink: Sink | None, on_round: Callable[[int], object] | None) -> None:
+    def __init__(
+        self, setup: Setup, sink: Sink | None, on_round: Callable[[int], object] | None, draws: HiddenDraws
+    ) -> None:
+        self._draws = draws
         self._setup, algorithm, network, objective = setup, setup.algorithm, setup.network, setup.objective
         self._on_round, self._watch, self._watchdog = on_round, Watch(setup.nodes), Watchdog(algorithm.cpu_limit_s)
         self._is_users = is_opted_in_by_user(algorithm)
@@ -118,6 +127,8 @@ class _Simulation:
         return self._players[type(request)](request)
 
     def _begin(self, round: int) -> None:
+        if round.bit_count() == 1:
+            self._draws.check()
         earliest_s = float(self._clocks.time_s.min())
         if self._star is not None:
             earliest_s = min(earliest_s, self._star.server.time_s)
@@ -137,6 +148,7 @@ class _Simulation:
     def _outcome(self) -> Outcome:
         setup, time_s, clients = self._setup, self._clocks.time_s, range(self._setup.network.clients)
         self._mail.check_gathered()
+        self._draws.check()
         if self._star is not None:
             self._star.finish()
         self._evaluator.end_round(self._evaluator.clients, time_s)
@@ -187,4 +199,6 @@ class _Simulation:
         if isinstance(error, MeasureError):
             return MeasureError(str(error))
         where = f"algorithm {self._setup.label!r} failed on the stacked engine in round {self._host.round}"
+        if isinstance(error, ValueError) and "read-only" in str(error):
+            where += f" ({SHARED})"
         return AlgorithmError(f"{where}: {blame.describe(error, self._driver.program)}")

@@ -3,22 +3,22 @@
 A plain matrix would not do: `np.linalg.norm(x)` or `len(x)` would quietly take in all the clients.
 """
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.lib.stride_tricks import as_strided
 
 from desim.arrays import Array
 from desim.errors import AlgorithmError
-from desim.stacked.limits import OneClientsValue
+from desim.stacked.limits import SHARED, OneClientsValue
 
 _NUMBERS = (bool, int, float)
-_OPERATORS = {np.add, np.subtract, np.multiply, np.true_divide, np.floor_divide, np.remainder, np.power, np.negative}
-_OPERATORS |= {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 _BASIC_INDICES = (int, np.integer, slice, type(None), type(...))
 _REDUCTIONS = {np.sum, np.mean, np.max, np.min, np.argmax, np.argmin, np.any, np.all}
-_ELEMENTWISE = {np.where, np.clip}
 _LIKE = {np.zeros_like, np.ones_like, np.empty_like, np.copy}
 
 
@@ -32,6 +32,11 @@ class Stacked(NDArrayOperatorsMixin):
 
     def __init__(self, rows: Array, plain: bool = False) -> None:
         self.rows, self.plain = rows, plain
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that isinstance and np.isscalar say what they say of one client's value."""
+        return type(self.of(0))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,6 +68,17 @@ class Stacked(NDArrayOperatorsMixin):
     def copy(self) -> "Stacked":
         return Stacked(self.rows.copy(), self.plain)
 
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> "Stacked":
+        return self.copy()
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return by_rows(round, self, digits)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
     def astype(self, dtype: Any, copy: bool = True) -> "Stacked":
         return Stacked(self.rows.astype(dtype, copy=copy))
 
@@ -74,11 +90,11 @@ class Stacked(NDArrayOperatorsMixin):
 
     def __getattr__(self, name: str) -> Any:
         """Any other method of an array."""
-        if name.startswith("_") or not callable(method := getattr(np.ndarray, name, None)):
+        if name.startswith("_") or name == "resize" or not callable(getattr(np.ndarray, name, None)):
             raise AttributeError(f"a stacked value has no attribute {name!r}")
         if (function := getattr(np, name, None)) in _REDUCTIONS:
             return lambda *arguments, **options: function(self, *arguments, **options)
-        return lambda *arguments, **options: by_rows(method, Stacked(self.rows), *arguments, **options)
+        return partial(by_rows, lambda own, *arguments, **options: getattr(own, name)(*arguments, **options), self)
 
     def __len__(self) -> int:
         return len(self.rows[0])
@@ -99,21 +115,14 @@ class Stacked(NDArrayOperatorsMixin):
             self.rows[index] = _aligned(value, self.rows[index].ndim - 1)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        out = options.pop("out", (None,))[0]
+        out = inputs[0] if method == "at" else options.get("out", (None,))[0]
         if out is not None and type(out) is not Stacked:
-            raise AlgorithmError(
-                "it changes in place an array that all clients share on the stacked engine. "
-                "Start from np.zeros_like(x) or x.copy(), or write a = a + b"
-            )
-        if out is not None and not out.ndim:  # `w += 1` gives a new number.
-            out = None
-        if method != "__call__" or options or ufunc.signature or ufunc.nout > 1:
-            function = getattr(ufunc, method)
-            return by_rows(function, *inputs, **options, **({} if out is None else {"out": out}))
-        operands, plain = _operands(inputs)
+            raise AlgorithmError(SHARED)
+        if method != "__call__" or len(options) > ("out" in options) or ufunc.signature or ufunc.nout > 1:
+            return by_rows(getattr(ufunc, method), *inputs, **options)
         if out is None:
-            return Stacked(ufunc(*operands), plain and ufunc in _OPERATORS)
-        ufunc(*operands, out=out.rows)
+            return Stacked(ufunc(*_operands(inputs)))
+        ufunc(*_operands(inputs, out.ndim), out=out.rows)
         return out
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
@@ -124,8 +133,12 @@ class Stacked(NDArrayOperatorsMixin):
                 return Stacked(function(self.rows.reshape(len(self.rows), -1), axis=1))
         if function in (np.shape, np.ndim, np.size):
             return function(self.rows[0], *arguments[1:], **options)
-        if function in _ELEMENTWISE and len(arguments) == 3 and not options and all(a is not None for a in arguments):
-            return Stacked(function(*_operands(arguments)[0]))
+        if len(arguments) == 3 and not options and all(each is not None for each in arguments):
+            if function is np.where:
+                flags = stacked(arguments[0], len(self.rows)).astype(bool, copy=False)
+                return Stacked(function(*_operands((flags, *arguments[1:]))))
+            if function is np.clip:
+                return Stacked(function(*_operands(arguments)))
         return by_rows(function, *arguments, **options)
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
@@ -146,11 +159,61 @@ class Stacked(NDArrayOperatorsMixin):
         return f"<a value of shape {self.shape} for each of {len(self.rows):,} clients>"
 
 
+def _operator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Python's numbers follow Python's rules, by which True + True is 2. Anything else follows NumPy's."""
+    numpys = getattr(NDArrayOperatorsMixin, name)
+
+    def method(self: Stacked, *others: Any) -> Any:
+        if not self.plain:
+            return numpys(self, *others)
+        if all(each.plain if type(each) is Stacked else type(each) in _NUMBERS for each in others):
+            return _as_python_does(function, self, *others)
+        if isinstance(others[0], Stacked | np.ndarray | np.generic):
+            return numpys(self, *others)
+        return by_rows(function, self, *others)
+
+    return method
+
+
+def _in_place(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Stacked, Any], Any]:
+    """`w += 1` gives a new number."""
+    numpys = getattr(NDArrayOperatorsMixin, name)
+    return lambda self, other: numpys(self, other) if self.rows.ndim > 1 else function(self, other)
+
+
+def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda one, other: function(other, one)
+
+
+def _define_operators() -> None:
+    for name in ("neg", "pos", "abs", "invert", "lt", "le", "eq", "ne", "gt", "ge"):
+        setattr(Stacked, f"__{name}__", _operator(f"__{name}__", getattr(operator, name)))
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor"):
+        function = getattr(operator, f"__{name}__")
+        setattr(Stacked, f"__{name}__", _operator(f"__{name}__", function))
+        setattr(Stacked, f"__r{name}__", _operator(f"__r{name}__", _swapped(function)))
+        setattr(Stacked, f"__i{name}__", _in_place(f"__i{name}__", function))
+
+
+_define_operators()
+
+
+def _as_python_does(function: Callable[..., Any], *numbers: Any) -> Stacked:
+    """On finite floats, NumPy does the same."""
+    columns = [each.rows if type(each) is Stacked else each for each in numbers]
+    if any(np.asarray(each).dtype.kind == "f" for each in columns) and np.isfinite(rows := function(*columns)).all():
+        return Stacked(rows, plain=True)
+    results = np.frompyfunc(function, len(columns), 1)(*columns).tolist()
+    if type(results[0]) is int and not -(2**63) <= min(results) <= max(results) < 2**63:
+        raise OneClientsValue("makes an integer of more than 64 bits of a client's value")
+    return Stacked(np.array(results), plain=True)
+
+
 def stacked(value: Any, clients: int) -> Stacked:
     """A value that may be the same for all clients."""
     if type(value) is Stacked:
         return value
-    if isinstance(value, list | tuple) and _clients_in(value):
+    if isinstance(value, list | tuple) and list(_stacked_in(value)):
         return by_rows(np.array, value)
     array = np.asarray(value)
     return Stacked(np.broadcast_to(array, (clients, *array.shape)), type(value) in _NUMBERS)
@@ -158,37 +221,53 @@ def stacked(value: Any, clients: int) -> Stacked:
 
 def by_rows(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Call it for each client in turn: slow, and right whatever it does."""
-    clients = range(_clients_in((arguments, options)))
-    return joined([function(*_of(arguments, client), **_of(options, client)) for client in clients])
+    sources = list(_stacked_in((arguments, options)))
+    results = [function(*_of(arguments, client), **_of(options, client)) for client in range(len(sources[0]))]
+    return joined(results, sources)
 
 
-def joined(results: list[Any]) -> Any:
-    """One result a client, as one value."""
+def joined(results: list[Any], sources: Sequence[Array] = ()) -> Any:
+    """One result a client, as one value. They may be views of the rows of the `sources`."""
     first = results[0]
     if first is None or isinstance(first, np.dtype):
         return first
     if isinstance(first, tuple | list) and len({len(result) for result in results}) == 1:
-        parts = [joined(list(each)) for each in zip(*results, strict=True)]
+        parts = [joined(list(each), sources) for each in zip(*results, strict=True)]
         return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
     if len({np.shape(result) for result in results}) > 1 or (rows := np.array(results)).dtype.kind not in "biufc":
         raise OneClientsValue("makes something of a client's value that is no array of a fixed shape")
-    if isinstance(first, np.ndarray) and first.base is not None:
-        rows.setflags(write=False)  # It was a view, and a change to this copy would not reach the original.
+    for source in sources if isinstance(first, np.ndarray) else ():
+        if np.may_share_memory(first, source):
+            return Stacked(_view(source, results, rows))
     return Stacked(rows, type(first) in _NUMBERS)
 
 
-def _clients_in(value: Any) -> int:
+def _view(source: Array, views: list[Array], copy: Array) -> Array:
+    """One view for all if they are alike. Otherwise the copy, and neither it nor the original may change any more."""
+    first, step = views[0], source.strides[0]
+    if len({(view.ctypes.data - client * step, view.strides) for client, view in enumerate(views)}) == 1:
+        return as_strided(first, copy.shape, (step, *first.strides))
+    for array in (copy, source, source.base):
+        if isinstance(array, np.ndarray):
+            array.setflags(write=False)
+    return copy
+
+
+def _stacked_in(value: Any) -> Iterator[Array]:
     if type(value) is Stacked:
-        return len(value.rows)
-    if isinstance(value, list | tuple | dict):
-        return max(map(_clients_in, value.values() if isinstance(value, dict) else value), default=0)
-    return 0
+        yield value.rows
+    elif isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _stacked_in(each)
 
 
 def _of(value: Any, client: int) -> Any:
     if type(value) is Stacked:
         return value.of(client)
-    if type(value) is dict:
+    if type(value) is np.ndarray:  # All clients get this one, so none may write to it.
+        value = value.view()
+        value.setflags(write=False)
+    elif type(value) is dict:
         return {name: _of(each, client) for name, each in value.items()}
     return type(value)(_of(each, client) for each in value) if type(value) in (list, tuple) else value
 
@@ -196,7 +275,7 @@ def _of(value: Any, client: int) -> Any:
 def _row_index(key: Any) -> tuple[Any, ...] | None:
     """The same index behind the axis of clients, or None if it is more than numbers and slices."""
     parts = key if type(key) is tuple else (key,)
-    return (slice(None), *parts) if all(isinstance(part, _BASIC_INDICES) for part in parts) else None
+    return (slice(None), *parts) if all(issubclass(type(part), _BASIC_INDICES) for part in parts) else None
 
 
 def _aligned(value: Any, ndim: int) -> Any:
@@ -207,9 +286,9 @@ def _aligned(value: Any, ndim: int) -> Any:
     return rows if rows.ndim > ndim else rows.reshape(len(rows), *(1,) * (ndim + 1 - rows.ndim), *rows.shape[1:])
 
 
-def _operands(inputs: tuple[Any, ...]) -> tuple[list[Any], bool]:
-    """For an elementwise function, and whether all stand for Python's numbers."""
-    ndim, dtypes, any_plain = 0, [], False
+def _operands(inputs: tuple[Any, ...], ndim: int = 0) -> list[Any]:
+    """For an elementwise function whose result has at least `ndim` axes."""
+    dtypes, any_plain = [], False
     for each in inputs:
         if type(each) is Stacked and each.plain:
             any_plain = True
@@ -222,4 +301,4 @@ def _operands(inputs: tuple[Any, ...]) -> tuple[list[Any], bool]:
         for position, each in enumerate(inputs):
             if type(each) is Stacked and each.plain:
                 operands[position] = operands[position].astype(np.result_type(*dtypes, each.of(0)), copy=False)
-    return operands, not dtypes
+    return operands

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import random
 
 import numpy as np
 import pytest
@@ -61,6 +62,19 @@ def branching(client):
             client.report(client.initial_model)
 
 
+def masked_twice(client):
+    for _ in range(2):
+        yield client.private_gradient(client.initial_model, noise_multiplier=1.0, masks=ds.Masks())
+
+
+def mixing_in_round_two(client):
+    for t in client.rounds():
+        if t == 2:
+            client.broadcast(x=client.initial_model)
+            yield client.sleep(1)
+            yield client.gather()
+
+
 def test_auto_stacks_from_twenty_thousand_client_rounds():
     large = simulate(ds.DGD(), ds.ring(200), rounds=100, evaluation=ds.Evaluation(100, 1))
     assert choice(large) == ("stacked", "it stacks exactly, and has 20,000 client-rounds")
@@ -80,6 +94,8 @@ def test_auto_stacks_from_twenty_thousand_client_rounds():
         (ds.DGD(), {"network": ds.Network(RING, transport=ds.TCP(), link=ds.Link(0.01, 0, 1e6))}, "transport"),
         (ds.DGD(), {"network": ds.Network(RING, downlink_bps=1e6)}, "downlink_bps"),
         (ds.DGD(), {"network": ds.Network(RING, medium_bps=1e6)}, "medium_bps"),
+        (ds.DGD(), {"link": type("Tidal", (ds.LinkSchedule,), {})({0: ds.Link()})}, "a link is a Tidal"),
+        (algorithm(masked_twice, stackable=True), {}, "two masked releases"),
         (algorithm(lambda client: (yield client.receive(1)), stackable=True), {}, "it uses client.receive"),
     ],
 )
@@ -140,6 +156,7 @@ def test_branching_on_a_clients_value_names_the_line():
     ("method", "settings", "named"),
     [
         (ds.DGD(lambda t: 0.1 if t < 30 else 40), {"topology": ds.random_directed(5, 2)}, "it diverges"),
+        (algorithm(mixing_in_round_two, stackable=True), {"link": ds.Link(0.1, 0.5)}, "dropped before any client"),
         (ds.DGD(), {"compute_s": 0}, "its rounds take no time"),
         (ds.FedAvg(), {"link": ds.Link(ds.Pareto(0.02, 1)), "patience_s": 0.5}, "misses its deadline"),
         (ds.DGD(), {"compute_s": [0.01] * 4 + [9], "patience_s": 0.1}, "drift ever further apart"),
@@ -155,6 +172,16 @@ def test_a_run_that_turns_out_not_to_stack_begins_again_on_events(method, settin
     event = simulate(method, engine="event", **settings)
     assert choice(handed)[0] == "event" and named in choice(handed)[1]
     assert handed.info["parts"] == event.info["parts"]
+
+
+@pytest.mark.parametrize("source", [np.random.default_rng, random.Random, lambda seed: random.seed(seed) or random])
+def test_draws_from_a_shared_generator_are_left_to_the_event_engine(source):
+    def run(engine):
+        rng = source(0)
+        return simulate(ds.DGD(lambda t: 0.2 * rng.random()), rounds=3, engine=engine)
+
+    event, handed = run("event"), run("stacked")
+    assert "not from client.rng" in choice(handed)[1] and handed.info["parts"] == event.info["parts"]
 
 
 def test_ctrl_c_saves_the_latest_models_and_resume_finishes(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import random_scenarios
-from support import centres, journeys
+from support import algorithm, centres, journeys
 
 import desim as ds
 from desim.agreement import first_disagreement, table_difference
@@ -35,7 +35,7 @@ def played(simulate, setup):
     parts = defaultdict(list)
     outcome = simulate(setup, lambda name, part: parts[name].append(part))
     tables = {name: pa.concat_tables(each) for name, each in parts.items()}
-    tables |= {name: tables[name].cast(SCHEMAS[name]) for name in ("events", "waits")}
+    tables |= {name: tables[name].cast(SCHEMAS[name]) for name in tables.keys() & {"events", "waits"}}
     return outcome, tables | {"summary": pa.Table.from_pylist([outcome.summary])}
 
 
@@ -95,6 +95,28 @@ def test_a_neural_problem_agrees(method):
     event, stacked = both(ds.Scenario(network, problem, {"a": method}, 5, patience_s=0.2))
     np.testing.assert_allclose(stacked.models["a"], event.models["a"], atol=1e-5)
     assert stacked.models["a"].dtype == np.float32 and stacked.info["parts"].keys() == event.info["parts"].keys()
+
+
+def test_bursts_strike_the_same_long_messages():
+    network = ds.Network(ds.ring(5), ds.Link(0.05, random_scenarios.RARE, packet_bytes=1500))
+    event, _ = both(ds.Scenario(network, ds.Quadratic(centres(5)), {"a": ds.DGD()}, 10, model_bytes=2e6))
+    assert 10 < event.summary.lost[0] < 90
+
+
+def test_what_is_lost_or_follows_the_last_report_does_not_count():
+    def body(client):
+        x = client.initial_model
+        for t in client.rounds():
+            x = x - (yield client.private_gradient(x, noise_multiplier=1.0))
+            client.broadcast(x=x, flag=np.where(client.id == 0, np.nan, 1))
+            inbox = yield client.gather()
+            if t == 1:
+                client.report(x, flag=inbox.mix("flag"), is_ball=isinstance(client.constraint, ds.L2Ball))
+
+    network = ds.Network(ds.ring(3), ds.Link(0.05), links={(0, 1): ds.Link(loss=1)})
+    problem, methods = ds.Quadratic(centres(3), ds.L2Ball(9)), {"a": algorithm(body, stackable=True)}
+    _, stacked = both(ds.Scenario(network, problem, methods, 3, evaluation=ds.Evaluation(2)))
+    assert stacked.metrics.flag.count() == 1 and (stacked.metrics.epsilon < stacked.summary.epsilon[0]).all()
 
 
 def test_a_missed_message_is_followed_equally_far(monkeypatch):

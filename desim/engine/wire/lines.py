@@ -4,14 +4,12 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-import numpy as np
-
 from desim.distributions import Quantity, Uniform, draws
 from desim.engine.clock import DEADLINE
 from desim.network.link import GilbertElliott, Link
+from desim.network.packet_loss import MOST_PACKETS_DRAWN, outcome_bounds
 
 _UNIFORM = Uniform(0, 1)
-_MOST_PACKETS_DRAWN = 1000
 
 
 class AccessLine:
@@ -94,7 +92,7 @@ class OutgoingLinks:
         if not isinstance(loss, GilbertElliott):
             return self.loss_draw() >= (1 - loss) ** packets
         bad = self._in_bad_state[dst] if dst in self._in_bad_state else self.loss_draw() < loss.bad_share
-        if packets > _MOST_PACKETS_DRAWN:
+        if packets > MOST_PACKETS_DRAWN:
             return self._loses_any(dst, loss, bad, packets)
         survival = 1.0
         for _ in range(packets):
@@ -104,12 +102,6 @@ class OutgoingLinks:
         return self.loss_draw() >= survival
 
     def _loses_any(self, dst: int, loss: GilbertElliott, bad: bool, packets: int) -> bool:
-        """One draw among the four outcomes: lost or not, and the chain's state afterwards."""
-        moves = np.array([[1 - loss.p_bad, loss.p_bad], [loss.p_good, 1 - loss.p_good]])
-        whole, any_fate = (
-            np.linalg.matrix_power(step, packets)[int(bad)]
-            for step in (moves * [1 - loss.loss_good, 1 - loss.loss_bad], moves)
-        )
-        outcome = int((np.cumsum([*whole, any_fate[0] - whole[0]]) <= self.loss_draw()).sum())
+        outcome = int((outcome_bounds(loss, bad, packets) <= self.loss_draw()).sum())
         self._in_bad_state[dst] = outcome % 2 == 1
         return outcome >= 2

@@ -1,0 +1,82 @@
+"""Notices when a user's code draws from a random generator other than `client.rng`.
+
+A step schedule or an optimiser is called once for all clients, so they would all get the same "noise". A problem is
+called for the clients in another order than on the event engine.
+"""
+
+import pickle
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from desim.errors import is_users
+from desim.network.network import Network
+from desim.stacked.limits import NotExact
+
+
+class HiddenDraws:
+    """Watches the generators that the `roots` refer to."""
+
+    def __init__(self, *roots: Any) -> None:
+        self._states = [(each, _state(each)) for each in _generators(roots)]
+
+    def check(self) -> None:
+        if any(pickle.dumps(_state(each)) != pickle.dumps(state) for each, state in self._states):
+            raise NotExact("it draws from a random generator that all clients share, and not from client.rng")
+
+    def undo(self) -> None:
+        """So that the event engine draws what it would have drawn."""
+        for each, state in self._states:
+            if isinstance(each, np.random.Generator):
+                each.bit_generator.state = state
+            else:
+                (each.setstate if hasattr(each, "setstate") else each.set_state)(state)
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False)
+
+
+def _generators(roots: Iterable[Any]) -> Iterator[Any]:
+    waiting, seen, has_users_code = list(roots), {}, False
+    while waiting:
+        if id(value := waiting.pop()) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, np.random.Generator | np.random.RandomState) or type(value) is random.Random:
+            yield value
+        elif type(value) is FunctionType:
+            if is_users(value.__code__.co_filename):
+                has_users_code = True
+                waiting += _used_by(value)
+        elif not isinstance(value, ModuleType | Network):
+            waiting += _members(value)
+    if has_users_code:
+        yield from (np.random, random)  # Each module is a generator too.
+
+
+def _used_by(function: FunctionType) -> Iterator[Any]:
+    yield from (function.__globals__.get(name) for name in function.__code__.co_names)
+    yield function.__defaults__
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # Not yet assigned.
+            yield cell.cell_contents
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple | dict):
+        return value.values() if isinstance(value, dict) else value
+    if isinstance(value, MethodType):
+        return value.__self__, value.__func__
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if not hasattr(value, "__dict__"):
+        return ()
+    return [*vars(value).values(), *(value.__bases__ if isinstance(value, type) else [type(value)])]
