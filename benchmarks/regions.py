@@ -1,4 +1,4 @@
-"""The table of the worked example on eight regions: python benchmarks/regions.py"""
+"""The figures of the worked example on eight regions: python benchmarks/regions.py"""
 
 import pandas as pd
 
@@ -19,6 +19,9 @@ def main() -> None:
         means = by_method[["round", "gb", "time_cost", "traffic_cost", "cost"]].mean().round(2)
         first = results.loc[results.groupby("seed")["time_s"].idxmin(), "algorithm"].value_counts().rename("first")
         print(f"Streams: {streams}", pd.concat([times, means, first], axis=1).to_string(), sep="\n")
+        waits = runs.waits().groupby(["algorithm", "src_site", "dst_site"])[["waited_s", "late_s"]].sum()
+        shares = waits.div(waits["waited_s"].groupby("algorithm").sum(), axis=0).sort_values("waited_s")[::-1]
+        print("Shares of all waiting:", shares.groupby("algorithm").head(2).round(3).to_string(), sep="\n")
 
 
 if __name__ == "__main__":
