@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 
 import desim as ds
 from desim.cli.main import app
-from desim.views.report import figures, sortable
+from desim.views.folder.run_set import Member, RunSet
+from desim.views.report import figures, results, sortable
 from desim.views.tables import waits
 
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
@@ -98,7 +99,16 @@ def test_the_conclusion_and_the_warnings_lead_and_each_epsilon_is_explained(visi
     assert "ε is proved" in said["proved"] and "against everyone" in said["proved"]
     assert "not proved" in said["claimed"]
     assert "against an eavesdropper only. If all other clients collude, ε is" in said["masked"]
+    assert "The algorithms differ in privacy" in page.inner_text("header")
+    epsilons = cells(page.locator("#results table")).dropna()["ε"]
+    assert [text.partition(" ")[2] for text in epsilons] == ["", "", "(not proved)", "(masks)", ""]
     assert fits(page)
+
+
+def test_a_downloaded_table_says_whom_its_epsilon_holds_against(slow):
+    markdown = results.comparison_table(RunSet([Member(slow)], {}))["downloads"][0].uri.partition(",")[2]
+    text = base64.b64decode(markdown).decode()
+    assert "50.0 (masks)" in text and "only against an eavesdropper. An empty ε means no guarantee." in text
 
 
 def test_a_large_run_s_tables_say_what_they_leave_out(slow, without_figures, monkeypatch):
@@ -231,7 +241,7 @@ def test_intervals_of_several_algorithms_stand_side_by_side(tuned):
     ("grid", "seeds", "words"),
     [
         ({"epsilon": [1, 50.0]}, 2, "no fair comparison"),
-        ({"missing": ["reuse", "skip"]}, 1, "needs at least two"),
+        ({"missing": ["reuse", "skip"]}, 1, "two seeds at least"),
         ({"lazy": [False, True]}, 1, "Against the knob lazy"),
         ({"sizes": [[1], [1, 2]]}, 1, "Against the knob sizes"),
         ({"limit": [None, 0.5]}, 1, "Against the knob limit"),
@@ -253,7 +263,8 @@ def test_failed_runs_are_named_and_an_unfinished_sweep_has_no_verdict(visit, tun
     for entry in info["runs"][-3:]:
         entry.update(status="failed", error="<b>no</b>")
     (folder / "sweep.json").write_text(json.dumps(info), encoding="utf-8")
-    assert "3 of the runs failed: <b>no</b>" in visit(without_figures(ds.load(folder))).inner_text("header")
+    header = visit(without_figures(ds.load(folder))).inner_text("header")
+    assert "3 of the runs failed: <b>no</b>" in header and "12 runs" in header
     info["runs"][0]["status"] = "pending"
     (folder / "sweep.json").write_text(json.dumps(info), encoding="utf-8")
     page = visit(without_figures(ds.load(folder)))

@@ -12,6 +12,7 @@ import matplotlib as mpl
 from desim.views.folder.run_folder import RunFolder, own_measures
 from desim.views.folder.run_set import Member, shared_varying
 from desim.views.plots.catalogue import plot
+from desim.views.report import outcomes
 from desim.views.report.downloads import Download, data_uri
 from desim.views.tables.learning import round_means
 from desim.views.tables.missing import NotMeasuredError
@@ -41,7 +42,7 @@ LEARNING = {
     "split": ("Who holds which data", "The less alike the columns are, the more the clients need each other."),
 }
 NETWORK = {
-    "traffic": ("Traffic", "All bytes put on any link, whether or not they arrived."),
+    "traffic": ("Traffic", "The bytes of all messages, on each hop, whether or not they arrived."),
     "delivery": ("What became of the messages", "A late message arrived after the wait for it had ended."),
     "time": ("Where the time went", "Waiting is all the time that a working client did not spend computing."),
     "waits": ("Who held the others up", "Each wait is charged to the link or sender that first caused it."),
@@ -81,6 +82,8 @@ def run_figures(run: RunFolder) -> dict[str, list[Plate]]:
 def comparison_figures(members: list[Member]) -> dict[str, list[Plate]]:
     shared, own = shared_varying(members), own_measures(*(member.run for member in members))
     finals = ("accuracy", "own_accuracy", "worst_accuracy", "loss", *own, "regret_per_round", "traffic", "time")
+    if any(outcomes.target(member.run) is not None for member in members):
+        finals = ("time", "traffic", *finals)
     sections = {
         f"Against the knob {knob}": _plates(members, [(name, f"knob_{knob}") for name in finals], files=True)
         for knob in shared[:MAX_KNOBS]
@@ -108,6 +111,8 @@ def _plates(
             title, caption = name, "A measure of this scenario's own."
         else:
             title, caption = TIME_TAKEN if name == "time" and x else CAPTIONS[name]
+        if all(member.run.info["format_version"] == 1 for member in members):
+            caption = caption.replace(WHOSE, "The mean over the clients.")
         title = f"{title} {AGAINST[x]}" if x in AGAINST else title
         svg = _saved(figure, "svg", metadata={"Date": None})
         # SVG stays sharp on a projector; a figure with very many lines is smaller as a picture.

@@ -15,8 +15,7 @@ from desim.errors import SettingError
 from desim.views import summary
 from desim.views.folder.run_folder import RunFolder, unfinished_note
 from desim.views.folder.run_set import RunSet
-from desim.views.report import downloads, results, verdict
-from desim.views.report.privacy import guarantees
+from desim.views.report import downloads, outcomes, privacy, results, verdict
 from desim.views.report.spending import spending
 from desim.views.report.tuning import best_knobs
 from desim.views.writing import writing
@@ -55,7 +54,8 @@ def write_run_report(run: RunFolder, path: Path) -> Path:
         # A description may state what the whole run shows.
         paragraphs=summary.paragraphs(run.info)[: None if run.status == "complete" else 1],
         table=results.run_table(run) | {"downloads": files},
-        privacy=guarantees([run]),
+        privacy=privacy.guarantees([run]),
+        unlike=run.status == "complete" and privacy.differs(run),
         spending=spending(run),
         stand_ins=summary.stand_in_notes([run]),
         sections=run_figures(run),
@@ -70,9 +70,10 @@ def write_comparison_report(comparison: RunSet, path: Path) -> Path:
 
     _check_name(path)
     info, runs, best = comparison.info, comparison.runs, best_knobs(comparison)
-    tuned, seeds = best.tuned if best else None, sorted({run.info["seed"] for run in runs})
+    planned = info.get("runs") or [run.info for run in runs]  # Those that failed count too.
+    tuned, seeds = best.tuned if best else None, sorted({entry["seed"] for entry in planned})
     settings = {"Grid": info.get("grid"), "Fixed knobs": info.get("fixed"), "Runs": {"seeds": seeds}}
-    counts = [f"{len(each):,} {thing}{'s' * (len(each) != 1)}" for each, thing in ((runs, "run"), (seeds, "seed"))]
+    counts = [f"{len(each):,} {thing}{'s' * (len(each) != 1)}" for each, thing in ((planned, "run"), (seeds, "seed"))]
     return _write(
         "comparison.html",
         path,
@@ -85,7 +86,8 @@ def write_comparison_report(comparison: RunSet, path: Path) -> Path:
         best_plates=tuned_figures(tuned.members) if tuned else [],
         table=results.comparison_table(comparison),
         about=results.algorithm_notes(comparison),
-        privacy=guarantees(runs),
+        privacy=privacy.guarantees(runs),
+        unlike=not outcomes.pending(comparison) and any(map(privacy.differs, runs)),
         sections=comparison_figures(comparison.members),
         settings=_settings(settings | {"Versions": runs[0].info.get("versions") if runs else None}),
     )

@@ -8,7 +8,9 @@ import pandas as pd
 
 from desim.views import formatting
 from desim.views.folder.run_folder import RunFolder
+from desim.views.report.outcomes import named
 
+SAME_EPSILON = 0.05  # Lost messages and skipped rounds move ε a little.
 NO_GUARANTEE = (
     "No privacy guarantee, against anyone. An empty ε is not zero: it means that nothing bounds what the messages "
     "reveal about a client's records."
@@ -25,22 +27,55 @@ def guarantees(runs: list[RunFolder]) -> dict[str, Any]:
     """Each statement with the algorithms that it is true of, and the notes that go with them all."""
     rows = [row for run in runs for row in run.summary.to_dict("records")]
     totals = pd.Series([row["algorithm"] for row in rows]).value_counts()
-    groups: dict[str, dict[str, list[float]]] = {}
+    groups: dict[tuple[str, str], dict[str, list[float]]] = {}
     for row in rows:
-        groups.setdefault(_statement(row), {}).setdefault(row["algorithm"], []).append(row["epsilon_all_collude"])
+        # Each masked algorithm has a fallback ε of its own.
+        key = _statement(row), row["algorithm"] * _is_masked(row["against"])
+        groups.setdefault(key, {}).setdefault(row["algorithm"], []).append(row["epsilon_all_collude"])
     statements = []
-    for text, own in sorted(groups.items(), key=lambda group: group[0] == NO_GUARANTEE):
-        who = [
-            label if len(found) == totals[label] else f"{label} (in {len(found):,} of {totals[label]:,} runs)"
-            for label, found in own.items()
-        ]
-        if text.endswith("ε is"):
-            left = [epsilon for found in own.values() for epsilon in found]
+    for (text, masked), own in sorted(groups.items(), key=lambda group: group[0][0] == NO_GUARANTEE):
+        # A count at the end would seem to be of the whole list.
+        some = {label: f" (in {len(own[label]):,} of {totals[label]:,} runs)" for label in own}
+        some = {label: words for label, words in some.items() if len(own[label]) < totals[label]}
+        who = [named([label]) + some.get(label, "") for label in dict.fromkeys([*some, *own])]
+        if masked:
+            left = own[masked]
             text += f" {'up to ' * (min(left) < max(left))}{formatting.number(max(left))}."
         statements.append((formatting.listing(who), text))
     private = any(pd.notna(row["epsilon"]) for row in rows)
     is_old = any(run.info["format_version"] == 1 for run in runs)
     return {"statements": statements, "notes": [BEYOND, *[FORMAT_1] * is_old] if private else []}
+
+
+def differs(run: RunFolder) -> bool:
+    """Whether those of its algorithms that have a result paid for different guarantees."""
+    ended = run.summary[run.summary["loss"].notna()]
+    unlike = len(set(map(_statement, ended.to_dict("records")))) > 1
+    return unlike or bool(ended["epsilon"].max() > (1 + SAME_EPSILON) * ended["epsilon"].min())
+
+
+def mark(summaries: pd.DataFrame) -> str:
+    """What follows the ε of these rows in a table, where a bare number would promise too much."""
+    unproved = (summaries["guarantee"] == "as published").any()
+    return " (not proved)" if unproved else " (masks)" * any(map(_is_masked, summaries["against"]))
+
+
+def table_notes(summaries: pd.DataFrame) -> list[str]:
+    """For a table that may be downloaded, and read without the page."""
+    private = summaries[summaries["epsilon"].notna()]
+    if private.empty:
+        return []
+    per = " or ".join(sorted(set(private["privacy_unit"].fillna("record"))))
+    deltas = " or ".join(f"{delta:g}".replace("e-0", "e-") for delta in sorted(set(private["delta"].dropna())))
+    masked = " or ".join(sorted(filter(_is_masked, set(private["against"]))))
+    sentences = [f"ε is per {per}{f', at δ={deltas}' * bool(deltas)}."]
+    sentences += [f"With (masks), it holds only against {masked}."] * bool(masked)
+    sentences += ["An empty ε means no guarantee."] * (len(private) < len(summaries))
+    return [" ".join(sentences)]
+
+
+def _is_masked(against: Any) -> bool:
+    return bool(pd.notna(against) and against != "everyone")
 
 
 def _statement(row: dict[Any, Any]) -> str:
@@ -49,7 +84,7 @@ def _statement(row: dict[Any, Any]) -> str:
     unit = {"client": "all of one client's data"}.get(row["privacy_unit"], "one record")
     change = "replacing" if row["adjacency"] == "replace_one" else "adding or removing"
     terms = f"for {change} {unit}" + (f", at δ={row['delta']:g}".replace("e-0", "e-") if pd.notna(row["delta"]) else "")
-    everyone = pd.isna(row["against"]) or row["against"] == "everyone"
+    everyone = not _is_masked(row["against"])
     against = EVERYONE if everyone else f"{row['against']} only. If all other clients collude, ε is"
     if row["guarantee"] == "proved":
         return f"ε is proved, {terms}. It holds against {against}{'.' * everyone}"

@@ -11,8 +11,8 @@ import pandas as pd
 from desim.views import formatting, palette, summary
 from desim.views.folder.run_folder import RunFolder
 from desim.views.folder.run_set import RunSet
-from desim.views.report import downloads
-from desim.views.tables import comparing, troubles
+from desim.views.report import downloads, outcomes, privacy
+from desim.views.tables import comparing
 
 MAX_ROWS = 400
 INTERVAL_COLUMNS = {
@@ -32,7 +32,10 @@ INTERVALS = "Means over seeds, ± half of the 95% confidence interval (Student's
 def run_table(run: RunFolder) -> dict[str, Any]:
     cells = summary.result_cells(run) | summary.cost_cells(run)
     notes, positions = summary.algorithm_notes(run), palette.positions([run])
-    flags, ended = troubles.by_label(run) | unfinished(run), list(run.summary["algorithm"])
+    flags, ended = outcomes.flags(run), list(run.summary["algorithm"])
+    for column in cells:
+        if column.heading == "ε":
+            cells[column] = [text + privacy.mark(run.summary[at : at + 1]) for at, text in enumerate(cells[column])]
     rows = [
         {
             "label": label,
@@ -47,22 +50,14 @@ def run_table(run: RunFolder) -> dict[str, Any]:
     return {"headings": [column.heading for column in cells], "rows": rows, "notes": footnotes}
 
 
-def unfinished(run: RunFolder) -> dict[str, str]:
-    """How far each algorithm came that did not end. They run one after another."""
-    ended = set(run.summary["algorithm"])
-    rest = [entry for entry in run.info["algorithms"] if entry["label"] not in ended]
-    states = {entry["label"]: "not started" for entry in rest}
-    if rest:
-        first = {"failed": "failed", "interrupted": "interrupted"}.get(run.status, "running or killed")
-        round = rest[0].get("interrupted_in_round")
-        states[rest[0]["label"]] = f"{first} after round {round:,}" if round else first
-    return states
-
-
 def comparison_table(comparison: RunSet) -> dict[str, Any]:
     everything, positions = comparing.summary(comparison), palette.positions(comparison.runs)
     intervals, ended = comparing.intervals(everything), comparing.not_failed(everything)
-    shown = set(intervals["result"]) - ({"clients_up"} if ended["clients_up"].nunique() < 2 else set())
+    some_down = any((run.summary["clients_up"] < len(run.clients)).any() for run in comparison.runs)
+    shown, flags = (
+        set(intervals["result"]) - (set() if some_down else {"clients_up"}),
+        outcomes.counted_flags(comparison),
+    )
     results = [result for result in (*INTERVAL_COLUMNS, *comparing.own_measures(ended)) if result in shown]
     found = {
         (row["variant"], row["algorithm"], row["result"]): row
@@ -70,13 +65,11 @@ def comparison_table(comparison: RunSet) -> dict[str, Any]:
     }
     rows: list[dict[str, Any]] = []
     for (variant, label), own in ended.groupby(["variant", "algorithm"], sort=False):
-        unwell = own.loc[own["status"] != "complete", "status"].value_counts()
-        flag = ", ".join(f"{count} {str(status).replace('_', ' ')}" for status, count in unwell.items())
         cells = [_cell(found.get((variant, label, result)), own) for result in results]
         row = {"group": variant, "label": label, "colour": palette.colour(positions[label])}
-        rows.append(row | {"flag": flag or None, "cells": [*cells, len(own)]})
-    notes = [INTERVALS, *summary.stand_in_notes(comparison.runs)]
+        rows.append(row | {"flag": flags.get((str(variant), str(label))), "cells": [*cells, len(own)]})
     headings = [*(_interval_column(result)[0] for result in results), "seeds"]
+    notes = [INTERVALS, *privacy.table_notes(ended), *summary.stand_in_notes(comparison.runs)]
     whole = pd.DataFrame(
         [[row["group"], row["label"] + (f" ({row['flag']})" if row["flag"] else ""), *row["cells"]] for row in rows],
         columns=["setting", "algorithm", *headings],
@@ -85,8 +78,11 @@ def comparison_table(comparison: RunSet) -> dict[str, Any]:
     files += downloads.as_csv("CSV of the means", "intervals", intervals)
     files += downloads.as_csv("CSV of every run", "summary", everything)
     notes[0] += (
-        " A plot's bands and whiskers are the same interval. A run that broke down may have no result to average."
+        " A plot's bands and whiskers are the same interval. A run that broke down may have no result to average, "
+        "and its time and traffic count as far as it came."
     )
+    explained = [column for column in (*summary.RESULT_COLUMNS, summary.CLIENTS_UP) if column.heading in headings]
+    notes.insert(1, " ".join(f"{column.heading}: {column.meaning}." for column in explained))
     samples = (
         note for run in comparison.runs for note in summary.sample_notes(run)[len(summary.stand_in_notes([run])) :]
     )
@@ -133,9 +129,8 @@ def interval_text(row: Any) -> str:
 def _cell(row: Any, runs: pd.DataFrame) -> str:
     if row is None:
         return formatting.MISSING
-    unproved = row["result"] == "epsilon" and (runs["guarantee"] == "as published").any()
     some = f" ({row['seeds']} of {len(runs)})" if row["seeds"] < len(runs) else ""
-    return interval_text(row) + some + " (not proved)" * bool(unproved)
+    return interval_text(row) + some + privacy.mark(runs) * (row["result"] == "epsilon")
 
 
 def _interval_column(result: str) -> tuple[str, Any]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from desim.views import formatting, palette
 from desim.views.folder.run_folder import RunFolder
+from desim.views.report import outcomes
 from desim.views.report.sortable import Column, sortable
 from desim.views.tables import traffic, waits
 from desim.views.tables.causes import PARTS
@@ -17,6 +18,8 @@ from desim.views.tables.timing import computation_s
 MAX_MESSAGES_BY_LINK = 2_000_000  # Links can be as many as messages.
 SLOW = 1.5  # Times the median client's computation.
 NAMED = 3
+FOLLOWS = 0.7  # The rank correlation at which computations are taken to grow with records.
+LARGE_SHARE, LARGE_LEAD = 0.2, 3  # To stand out: a share of the waiting, or so many times the fourth largest.
 
 
 def _share(share: float) -> str:
@@ -59,6 +62,7 @@ def spending(run: RunFolder) -> dict[str, Any] | None:
     if ended.empty:
         return None
     nodes = usage(run).join(computation_s(run), on=["algorithm", "client"])
+    nodes = nodes.round({"waiting_s": 9, "down_s": 9})  # Differences of times, which leave rounding errors.
     blame, cut_short = waits.first_waits(run)
     by_link = traffic.by_link(run) if run.summary["messages"].sum() <= MAX_MESSAGES_BY_LINK else None
     positions, algorithms = palette.positions([run]), []
@@ -69,7 +73,7 @@ def spending(run: RunFolder) -> dict[str, Any] | None:
         own = own.assign(waited_s=caused_s, share=caused_s / (caused_s.sum() or 1))
         own = own.sort_values(["waited_s", "computation_s"], ascending=False, kind="stable")
         sent = None if by_link is None else by_link[by_link["algorithm"] == label]
-        sentences = [_slow(own[own["client"] < len(run.clients)]), _held_up(run, own, links)]
+        sentences = [_slow(run, own[own["client"] < len(run.clients)]), _held_up(run, label, own, links)]
         sample = f"Only its first {waits.MOST_FOLLOWED:,} waits were followed, also for the tables' waiting caused."
         sentences += [sample] * (label in cut_short)
         algorithms.append(
@@ -81,14 +85,19 @@ def spending(run: RunFolder) -> dict[str, Any] | None:
                 "links": sortable(_links(links, sent), BY_LINK, "links"),
             }
         )
-        if own["share"].iloc[0] >= max(0.5, 2 / len(own)) and own["client"].iloc[0] < len(run.clients):
+        if own["share"].iloc[0] > 0.5 and len(_outstanding(own)) and own["client"].iloc[0] < len(run.clients):
             culprits.setdefault(own["site"].iloc[0], []).append(label)
     totals = ended.join(nodes.groupby("algorithm").sum(numeric_only=True), on="algorithm")
+    flags = {label: f"{label} ({flag})" for label, flag in outcomes.flags(run).items()}  # Ending early is cheap.
+    counted = run.summary.set_index("algorithm")["bytes"]
+    unlike = [label for label, sent in zip(totals["algorithm"], totals["bytes"], strict=True) if sent != counted[label]]
+    totals["algorithm"] = [flags.get(label, label) for label in totals["algorithm"]]
     return {
         "algorithms": algorithms,
+        "sent_differs": outcomes.named(unlike),
         "totals": sortable(totals, BY_ALGORITHM, "algorithms"),
         "bottlenecks": [
-            f"{_name(site, first=True)} caused most of the waiting under {formatting.listing(labels)}."
+            f"{_name(site, first=True)} caused most of the waiting under {outcomes.named(labels)}."
             for site, labels in culprits.items()
         ],
     }
@@ -103,36 +112,63 @@ def _links(blame: pd.DataFrame, sent: pd.DataFrame | None) -> pd.DataFrame:
     return table.sort_values("waited_s", ascending=False, kind="stable", ignore_index=True)
 
 
-def _slow(clients: pd.DataFrame) -> str:
+def _slow(run: RunFolder, clients: pd.DataFrame) -> str:
     usual_s = clients["computation_s"].dropna().quantile(0.5, "lower")
     slow = clients[clients["computation_s"] >= SLOW * usual_s].sort_values("computation_s", ascending=False)
     if slow.empty or not usual_s > 0:
         return ""
     first = slow.iloc[0]
     others = f" {len(slow) - 1:,} more took at least {SLOW} times as long." if len(slow) > 1 else ""
+    records = run.clients["records"]
+    own, usual = records[first["client"]], records.quantile(0.5, "lower")
+    # Local epochs take longer over more records, which is no fault of the machine.
+    times_s, held = clients["computation_s"].round(9), clients["client"].map(records)
+    follows = held.nunique() > 2 < times_s.nunique() and times_s.corr(held, "spearman") > FOLLOWS
+    explains = follows and first["computation_s"] / usual_s * usual < SLOW * own
+    data = f" It holds {own:,} records, against {usual:,}." * bool(explains)
     return (
         f"{_name(first['site'], first=True)} is {'the slowest' if others else 'slow'}: a computation took it "
         f"{formatting.duration(first['computation_s'])}, against the median client's {formatting.duration(usual_s)}."
-    ) + others
+    ) + (data + others)
 
 
-def _held_up(run: RunFolder, nodes: pd.DataFrame, links: pd.DataFrame) -> str:
+def _outstanding(nodes: pd.DataFrame) -> pd.DataFrame:
+    """Those whose share of the waiting is more than chance would give to some node. The largest comes first."""
+    shares = nodes["share"]
+    least = min(LARGE_SHARE, LARGE_LEAD * shares.iloc[min(NAMED, len(nodes) - 1)])
+    return nodes[shares > max(min(2 / len(nodes), 0.75) + 1e-9, least, shares.iloc[0] / 2)]
+
+
+def _held_up(run: RunFolder, label: str, nodes: pd.DataFrame, links: pd.DataFrame) -> str:
     if run.info["format_version"] == 1:
         return "A folder of format 1 does not say who waited for whom."
-    worst = nodes.iloc[0]
+    worst, outstanding, even = nodes.iloc[0], _outstanding(nodes), _share(1 / len(nodes))
     if not worst["waited_s"]:
         return "Nobody waited for a message."
+    if outstanding.empty:
+        parts_s = links[list(PARTS)].sum()
+        return (
+            f"Nobody stands out: no node caused more than {_share(worst['share'])} of the waiting, and an even share "
+            f"is {even}. The main cause was {waits.PART_NAMES[str(parts_s.idxmax())]} "
+            f"({_share(parts_s.max() / parts_s.sum())})."
+        )
     own = links[links["src"] == worst["client"]]
     part = max(PARTS, key=lambda part: own[part].sum())
     cause = "its own lateness" if part == "late_s" else f"{waits.PART_NAMES[part]} on its links"
     if part == "late_s" and own["missed"].any():
-        cause = "being late or silent, as a client also is when the message that it should answer was lost"
+        if worst["down_s"]:
+            cause = f"being late or down (it was down for {formatting.duration(worst['down_s'])})"
+        elif run.summary.set_index("algorithm")["lost"][label]:
+            cause = "being late or silent, as a client also is when the message that it should answer was lost"
+    rivals = [f"{_name(row.site)} ({_share(row.share)})" for row in outstanding[1 : 1 + NAMED].itertuples()]
     waiting = own[own["direct_s"] > 0].nlargest(NAMED, "direct_s")
     who = [f"{_name(row.dst_site)} ({formatting.duration(row.direct_s)})" for row in waiting.itertuples()]
     return (
         f"{_name(worst['site'], first=True)} caused {_share(worst['share'])} of the waiting, mostly by {cause}; "
-        f"an even share is {_share(1 / len(nodes))}."
-    ) + (f" The longest to wait for it directly: {formatting.listing(who)}." if who else "")
+        f"an even share is {even}."
+        + f" The longest to wait for it directly: {formatting.listing(who)}." * bool(who)
+        + f" Next come{'s' * (len(rivals) == 1)} {formatting.listing(rivals)}." * bool(rivals)
+    )
 
 
 def _name(site: Any, *, first: bool = False) -> str:

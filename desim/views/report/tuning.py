@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from desim.errors import DesimError, DesimWarning
 from desim.views import formatting, palette, summary
+from desim.views.folder.run_folder import narrowed
 from desim.views.folder.run_set import Member, RunSet, varying
-from desim.views.report import downloads
+from desim.views.report import downloads, outcomes, privacy
 from desim.views.tables import choosing, comparing, deviations
-
-SAME_EPSILON = 0.05  # Lost messages and skipped rounds move ε a little, whatever the knob.
 
 
 @dataclass(frozen=True)
@@ -28,25 +27,46 @@ def best_knobs(comparison: RunSet) -> Best | None:
     varied = varying([member.knobs for member in comparison.members])
     if not varied:
         return None
-    if any(entry["status"] == "pending" for entry in comparison.info.get("runs", [])):
+    if outcomes.pending(comparison):
         return Best("Knobs are chosen once the sweep has finished.")
     tunable = [name for name in varied if _tunes(comparison.members, name)]
+    seeds = sorted({run.info["seed"] for run in comparison.runs})
+    if len(seeds) < 2:
+        return Best("No knobs were chosen. It takes two seeds at least: one to choose on, and another to report on.")
+    race, seeds = all(outcomes.target(run) is not None for run in comparison.runs), seeds[: len(seeds) // 2]
+    entrants = _without_misses(comparison, seeds) if race else comparison
+    if not any(run.info["seed"] in seeds for run in entrants.runs):
+        return Best("No knobs were chosen, since no setting reached the target accuracy on the seeds to choose on.")
     try:
         with warnings.catch_warnings(record=True, action="always", category=DesimWarning) as left_out:
-            best = choosing.best(comparison, "loss", tunable or varied, None, None)
+            best = choosing.best(entrants, "time_s" if race else "loss", tunable or varied, seeds, None)
     except DesimError as error:
         return Best(f"No knobs were chosen: {error}.")
     reported = sorted({run.info["seed"] for run in best.runs})
+    aim = "shortest mean time to the target accuracy" if race else "lowest mean training loss"
     lead = (
-        f"Each algorithm at the {formatting.listing(tunable or varied)} that gave it the lowest mean training loss. "
+        f"Each algorithm at the {formatting.listing(tunable or varied)} that gave it the {aim}. "
         f"The results are of seed{'s' * (len(reported) > 1)} {formatting.listing(list(map(str, reported)))}, which "
         "took no part in the choice."
     )
     if not tunable:
         lead += " These knobs change the task or its privacy, so this is where each did best, and no fair comparison."
     remarks = [f"It {each.message}." for each in left_out or () if issubclass(each.category, DesimWarning)]
+    absent = [label for label in palette.positions(comparison.runs) if label not in palette.positions(best.runs)]
+    remarks += [f"No setting of {outcomes.named(absent)} qualified."] * (race and bool(absent))
     remarks += _at_edges(comparison, best) if tunable else []
-    return Best(lead, _table(best, remarks), best if tunable else None)
+    return Best(lead, _table(best, remarks, race=race), best if tunable else None)
+
+
+def _without_misses(comparison: RunSet, seeds: list[int]) -> RunSet:
+    """A run that ends soon without reaching the target must not be chosen for its time."""
+    members = [
+        replace(member, run=narrowed(member.run, outcomes.reached(member.run)))
+        if member.run.info["seed"] in seeds
+        else member
+        for member in comparison.members
+    ]
+    return RunSet([member for member in members if member.run.labels], comparison.info)
 
 
 def _tunes(members: list[Member], knob: str) -> bool:
@@ -68,7 +88,7 @@ def _tunes(members: list[Member], knob: str) -> bool:
 def _same_epsilons(first: Member, second: Member) -> bool:
     ours, theirs = (member.run.summary.query("status == 'complete'") for member in (first, second))
     both = ours.merge(theirs, on="algorithm")[["epsilon_x", "epsilon_y"]].to_numpy(float)
-    return bool(np.allclose(both[:, 0], both[:, 1], rtol=SAME_EPSILON, atol=0, equal_nan=True))
+    return bool(np.allclose(both[:, 0], both[:, 1], rtol=privacy.SAME_EPSILON, atol=0, equal_nan=True))
 
 
 def _at_edges(comparison: RunSet, best: RunSet) -> list[str]:
@@ -79,21 +99,27 @@ def _at_edges(comparison: RunSet, best: RunSet) -> list[str]:
         edges = (min(numbers), max(numbers)) if len(numbers) == len(tried) else ()
         labels = [label for member in best.members if member.tuned.get(knob) in edges for label in member.run.labels]
         if labels:
-            whose = formatting.listing(list(dict.fromkeys(labels)))
+            whose = outcomes.named(dict.fromkeys(labels))
             notes.append(f"For {whose}, a chosen {knob} is at the edge of those tried, so a better one may lie beyond.")
     return notes
 
 
-def _table(best: RunSet, remarks: list[str]) -> dict[str, Any]:
-    texts, positions = deviations.table(best, ()).reset_index(), palette.positions(best.runs)
+def _table(best: RunSet, remarks: list[str], *, race: bool) -> dict[str, Any]:
+    ended, flags = comparing.not_failed(comparing.summary(best)), outcomes.counted_flags(best)
+    results = [name for name in ("time_s", *deviations.USUAL) if ended[name].notna().any()] if race else []
+    texts, positions = deviations.table(best, results).reset_index(), palette.positions(best.runs)
     shown = [name for name in texts if name not in ("variant", "algorithm")]
-    rows = [
-        {"group": row.get("variant"), "label": row["algorithm"], "colour": palette.colour(positions[row["algorithm"]])}
-        | {"cells": [row[name] for name in shown]}
-        for row in texts.to_dict("records")
-    ]
-    notes = ["Means over seeds ± the standard deviation.", *summary.stand_in_notes(best.runs)]
+    groups, rows = ended.groupby(["variant", "algorithm"]), []
+    for at, row in enumerate(texts.to_dict("records")):
+        key = row.get("variant", best.members[0].variant), row["algorithm"]
+        if "epsilon" in row and not row["epsilon"].endswith(mark := privacy.mark(groups.get_group(key))):
+            texts.loc[at, "epsilon"] = row["epsilon"] = row["epsilon"] + mark
+        texts.loc[at, "algorithm"] = key[1] + (f" ({flags[key]})" if key in flags else "")
+        identity = {"group": row.get("variant"), "label": key[1], "colour": palette.colour(positions[key[1]])}
+        rows.append(identity | {"flag": flags.get(key), "cells": [row[name] for name in shown]})
+    notes = ["Means over seeds ± the standard deviation.", *privacy.table_notes(ended)]
+    notes += summary.stand_in_notes(best.runs)
     notes += ["The privacy that tuning spends is not in ε."] * ("epsilon" in shown)
     files = downloads.for_papers("best", texts, notes) + downloads.as_csv("CSV", "best", comparing.summary(best))
-    headings = [{"epsilon": "ε", "bytes": "traffic"}.get(name, name) for name in shown]
+    headings = [{"epsilon": "ε", "bytes": "traffic", "time_s": "time"}.get(name, name) for name in shown]
     return {"headings": headings, "rows": rows, "notes": [*notes, *remarks], "downloads": files}

@@ -1,0 +1,59 @@
+"""How algorithms ended, in the words that a page puts beside their names."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from desim.views import formatting
+from desim.views.folder.run_folder import RunFolder
+from desim.views.folder.run_set import RunSet
+from desim.views.tables import troubles
+
+
+def target(run: RunFolder) -> float | None:
+    """With a target, all that reach it end about equally accurate, and the result is the time that they took."""
+    return run.info["settings"].get("stop_accuracy")
+
+
+def reached(run: RunFolder) -> list[str]:
+    ended, least = run.summary, target(run)
+    if least is None:
+        return []
+    return list(ended.loc[(ended["stopped_by"] == "accuracy") | (ended["accuracy"] >= least), "algorithm"])
+
+
+def flags(run: RunFolder) -> dict[str, str]:
+    """For each algorithm that has one, why its figures are not like the others'."""
+    missed = set(run.labels) - set(reached(run)) if target(run) is not None else set()
+    return dict.fromkeys(missed, "missed the target") | troubles.by_label(run) | unfinished(run)
+
+
+def unfinished(run: RunFolder) -> dict[str, str]:
+    """How far each algorithm came that did not end. They run one after another."""
+    ended = set(run.summary["algorithm"])
+    rest = [entry for entry in run.info["algorithms"] if entry["label"] not in ended]
+    states = {entry["label"]: "not started" for entry in rest}
+    if rest:
+        first = {"failed": "failed", "interrupted": "interrupted"}.get(run.status, "running or killed")
+        round = rest[0].get("interrupted_in_round")
+        states[rest[0]["label"]] = f"{first} after round {round:,}" if round else first
+    return states
+
+
+def pending(comparison: RunSet) -> int:
+    return sum(entry["status"] == "pending" for entry in comparison.info.get("runs", []))
+
+
+def counted_flags(comparison: RunSet) -> dict[tuple[str, str], str]:
+    """For a variant and a label, how many seeds had each flag."""
+    counts: dict[tuple[str, str], Counter[str]] = {}
+    for member in comparison.members:
+        for label, flag in flags(member.run).items():
+            counts.setdefault((member.variant, label), Counter())[flag] += 1
+    return {key: ", ".join(f"{count} {flag}" for flag, count in own.items()) for key, own in counts.items()}
+
+
+def named(labels: Iterable[str]) -> str:
+    """Labels within a sentence. Those that could pass for a list are quoted."""
+    return formatting.listing([f"“{label}”" if "," in label or " and " in label else label for label in labels])

@@ -1,0 +1,83 @@
+"""The sentences with which a report names a winner or a culprit."""
+
+import numpy as np
+import pytest
+
+import desim as ds
+from desim.views.folder.run_set import RunSet
+from desim.views.folder.variants import as_members, variant_names
+from desim.views.report import verdict
+from desim.views.report.spending import spending
+from desim.views.report.tuning import best_knobs
+from desim.views.tables import comparing
+
+pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
+
+
+def compared(runs):
+    return RunSet(as_members(runs, variant_names(runs)), {})
+
+
+def race(step=1.0, seed=0):
+    def scenario(step=1.0):
+        algorithms = {"quick": ds.DGD(step / 5), "big, slow": ds.DGD(step / 4, round_s=9)}
+        problem = ds.Logistic(ds.digits(classes=(0, 1, 2)))
+        return ds.Scenario(ds.Network(ds.ring(3)), problem, algorithms, 5, stop_accuracy=0.6)
+
+    return ds.run(scenario, seed=seed, knobs={"step": step})
+
+
+def test_with_a_target_the_first_to_reach_it_wins():
+    runs = [race(step, seed) for step in (0.0, 1.0) for seed in (0, 1)]
+    ended = runs[-1].summary.set_index("algorithm")
+    assert (ended["stopped_by"] == "accuracy").all() and ended["time_s"].idxmin() == "quick"
+    assert verdict.of_run(runs[-1])[0].startswith("quick is the first to reach the target accuracy of 60.0%, after")
+
+    comparison = compared(runs)
+    best = best_knobs(comparison)
+    assert "shortest mean time" in best.lead and {member.tuned["step"] for member in best.tuned.members} == {1.0}
+    assert "quick has the shortest mean time to the target" in verdict.of_comparison(comparison, best.tuned)
+    assert verdict.of_comparison(comparison.where({"step": 0.0}), None).startswith("No algorithm reached the target")
+
+
+@pytest.fixture(scope="module")
+def crossing():
+    """The long step wins short runs by far, and the short step wins long ones by a little."""
+
+    def scenario(rounds=1):
+        algorithms = {"long, fast": ds.DGD(0.5), "short": ds.DGD(0.2), "twin": ds.DGD(0.5)}
+        return ds.Scenario(ds.Network(ds.ring(3)), ds.Quadratic(np.eye(3) + 9), algorithms, rounds)
+
+    return lambda only, *rounds: compared([ds.run(scenario, knobs={"rounds": each}, only=only) for each in rounds])
+
+
+def test_a_sweep_s_headline_counts_the_settings_won_and_names_ties(crossing):
+    comparison = crossing(["long, fast", "short"], 1, 25, 26)
+    winners = (
+        comparing.summary(comparison).sort_values("loss").drop_duplicates("variant").sort_values("rounds")["algorithm"]
+    )
+    assert list(winners) == ["long, fast", "short", "short"]
+    headline = verdict.of_comparison(comparison, None)
+    assert headline.startswith("short has the lowest mean loss in 2 of 3 settings")
+    assert headline.endswith("and “long, fast” in 1, on one seed.")
+    assert "and twin share the lowest mean loss" in verdict.of_comparison(crossing(["long, fast", "twin"], 1), None)
+
+
+def test_only_a_node_that_stands_out_is_blamed():
+    def dgd(*faults):
+        return ds.DGD(patience_s=0.2, network=ds.Network(ds.ring(6), ds.Link(0.01), faults=faults))
+
+    algorithms = {
+        "even": dgd(),
+        "two": dgd(ds.Straggler([0, 3], 3)),
+        "late": dgd(ds.Straggler(2, 9)),
+        "down": dgd(ds.Crash(2, at_s=0.1)),
+        "wild": ds.DGD(1e9),
+    }
+    found = spending(ds.run(ds.Scenario(ds.Network(ds.ring(6)), ds.Quadratic(np.eye(6)), algorithms, 4)))
+    said = {each["label"]: each["finding"] for each in found["algorithms"]}
+    assert said["even"].startswith("Nobody stands out") and said["even"].endswith("was latency (100.0%).")
+    assert "lient 0" in said["two"] and "lient 3" in said["two"] and "Next comes" in said["two"]
+    assert "Client 2 caused" in said["late"] and "mostly by its own lateness" in said["late"]
+    assert "Client 2 caused" in said["down"] and "it was down for" in said["down"]
+    assert found["totals"]["rows"][-1]["cells"][0][0] == "wild (diverged)"
