@@ -33,6 +33,7 @@ from desim.stacked.events import Events
 from desim.stacked.flights import Flights
 from desim.stacked.hidden_draws import HiddenDraws
 from desim.stacked.host import StackedHost
+from desim.stacked.interrupts import uninterrupted
 from desim.stacked.limits import DIVERGES, SHARED, NotExact, Unsupported
 from desim.stacked.mail import Mail
 from desim.stacked.star import Star
@@ -136,14 +137,18 @@ class _Simulation:
         self._flights.begin_round(round, earliest_s)
         self._rows_a_round = max(self._rows_a_round, len(self._events) - self._rows_before)
         if len(self._events) >= self._next_write_rows:
-            self._evaluator.write(earliest_s, partial(self._events.write, earliest_s))
-            self._waits.write(earliest_s)
+            self._write(earliest_s)
             if (held := len(self._events)) > max(_MOST_HELD_ROWS, _MOST_HELD_ROUNDS * self._rows_a_round):
                 raise NotExact("its clients' clocks drift ever further apart")
             self._next_write_rows = held + max(self._events.part_rows, held // 2)
         self._rows_before = len(self._events)
         if self._on_round is not None:
             self._on_round(round - 1)
+
+    @uninterrupted()
+    def _write(self, before_s: float) -> None:
+        self._evaluator.write(before_s, partial(self._events.write, before_s))
+        self._waits.write(before_s)
 
     def _outcome(self) -> Outcome:
         setup, time_s, clients = self._setup, self._clocks.time_s, range(self._setup.network.clients)
@@ -154,9 +159,10 @@ class _Simulation:
         self._evaluator.end_round(self._evaluator.clients, time_s)
         self._events.add("finish", time_s, self._host.round, np.array(clients))
         self._flights.finish()
-        results = self._evaluator.finish(float(time_s.max()), partial(self._events.write, math.inf))
-        self._waits.write(math.inf)
-        self._evaluator.flush()
+        with uninterrupted():
+            results = self._evaluator.finish(float(time_s.max()), partial(self._events.write, math.inf))
+            self._waits.write(math.inf)
+            self._evaluator.flush()
         if self._on_round is not None:
             self._on_round(setup.rounds)
         summary: dict[str, Any] = {"algorithm": setup.label, "status": "complete", "stopped_by": "rounds"}
@@ -185,8 +191,7 @@ class _Simulation:
         """Every round that was begun, so that the trace holds each release behind the latest models."""
         with suppress(IndexError, ValueError):  # Ctrl-C may have come between two lines that belong together.
             self._flights.finish()
-            self._evaluator.write(math.inf, partial(self._events.write, math.inf))
-            self._waits.write(math.inf)
+            self._write(math.inf)
             self._evaluator.flush()
 
     def _failure(self, error: Exception) -> Exception:

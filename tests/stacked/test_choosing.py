@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import random
+import signal
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from desim.agreement import first_disagreement
 from desim.errors import AlgorithmError, SettingError
 from desim.planning import Plan
 from desim.stacked.choice import choose
+from desim.trace.events import EventLog
 
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
 RING = ds.ring(5)
@@ -200,6 +202,25 @@ def test_ctrl_c_saves_the_latest_models_and_resume_finishes(tmp_path):
     assert cut.status == "interrupted" and cut.info["algorithms"][0]["interrupted_in_round"] == 6
     assert (cut.models["a"] == six.models["a"]).all() and len(journeys(cut.events)) == 70
     assert ds.run(scenario, tmp_path, overview=False, resume=True).info["parts"] == ds.run(scenario).info["parts"]
+
+
+def test_ctrl_c_while_rows_are_written_loses_none(tmp_path, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    write, interrupts = EventLog.write, [signal.SIGINT]
+
+    def interrupted(*arguments):
+        if interrupts:
+            signal.raise_signal(interrupts.pop())
+        write(*arguments)
+
+    monkeypatch.setattr(EventLog, "write", interrupted)
+    monkeypatch.setattr("desim.stacked.events._LEAST_PART_ROWS", 100)
+    scenario = ds.Scenario(ds.Network(RING), ds.Quadratic(centres(5)), {"a": ds.DGD()}, 10, engine="stacked")
+    with pytest.raises(KeyboardInterrupt):
+        ds.run(scenario, tmp_path, overview=False)
+    cut = ds.load(tmp_path)
+    assert len(journeys(cut.events)) == 10 * cut.info["algorithms"][0]["interrupted_in_round"] > 0
 
 
 @pytest.mark.parametrize(("step", "code", "said"), [("0.1", 0, "gives the same"), ("1 / next(CALLS)", 1, "disagrees")])

@@ -54,6 +54,7 @@ def compare(seed):
     for name, table in event_tables.items():
         assert table_difference(name, table, stacked_tables[name], 1e-8) is None
     np.testing.assert_allclose(stacked.models, event.models, rtol=1e-8, atol=1e-9)
+    np.testing.assert_allclose(stacked.rest.get("server", 0), event.rest.get("server", 0), rtol=1e-8, atol=1e-9)
     assert (stacked.health, stacked.gathers, stacked.rest.keys()) == (event.health, event.gathers, event.rest.keys())
     for kept in ("releases", "budgets", "touched_raw", "breaches", "masks", "mask_breach"):
         assert getattr(stacked.ledger, kept) == getattr(event.ledger, kept)
