@@ -44,7 +44,7 @@ class Unmasked(NamedTuple):
 
 class _Trial(NamedTuple):
     score: float
-    noise: Array  # What the combination leaves of it, in all rounds and coordinates.
+    noise: Array  # What the combination leaves of it, in all coordinates of the rounds with the most releases.
     shift: float  # The squared length of the canary's effect, in the same units.
     claimed: float | None
 
@@ -99,6 +99,8 @@ class MaskAttack:
             if each.mask.client not in self._coalition:
                 together[each.mask.round, each.mask.serial][each.mask.client] = each
         score, shift, noise = 0.0, 0.0, [np.zeros(0)]
+        # The stop cuts the slow clients' last releases off. What they would have given away must not count as hidden.
+        fullest = max((len(releases) for releases in together.values() if self._client in releases), default=0)
         for releases in together.values():
             if (target := releases.get(self._client)) is not None:
                 clients = tuple(sorted(releases))
@@ -106,7 +108,7 @@ class MaskAttack:
                 effect = self._sum(target, np.array([self._canary])) / _scale(target)
                 score += float(effect @ (combined - effect / 2))  # Up to a factor, the log of the likelihood ratio.
                 shift += target.release.sampling_rate**2 * float(effect @ effect)
-                noise.append(combined)
+                noise += [combined] * (len(releases) == fullest)
         claimed = ledger.total(self._client) if self._covered else ledger.total_if_all_collude(self._client)
         return _Trial(score, np.concatenate(noise), shift, claimed)
 

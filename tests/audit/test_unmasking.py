@@ -1,3 +1,5 @@
+import dataclasses
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -54,6 +56,14 @@ def test_masks_that_are_drawn_too_small_fall_short(run, monkeypatch):
     monkeypatch.setattr(Mask, "draw", lambda mask, size: 0.2 * draw(mask, size))
     with replayed(run, "masked", 1) as (setup, pilot):
         assert MaskAttack(setup, pilot, 1, 1).measure(10).falls_short
+
+
+def test_releases_that_the_audits_stop_cuts_off_do_not_count_as_noise(run):
+    with replayed(run, "masked", 1) as (setup, pilot):
+        dead = dict.fromkeys([(2, 3), (3, 2), (3, 4)], ds.Link(loss=1))  # So half of the ring lags a round behind.
+        lossy = ds.Network(ds.ring(6), ds.Link(0.01), links=dead)
+        found = MaskAttack(dataclasses.replace(setup, network=lossy, rounds=3), pilot, 2, 1).measure(10)
+    assert found.gain == pytest.approx(found.claimed_gain, rel=0.04)
 
 
 def test_the_command_attacks_with_and_without_colluders_and_catches_its_control(run, desim_main):
