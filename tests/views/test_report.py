@@ -101,14 +101,14 @@ def test_the_conclusion_and_the_warnings_lead_and_each_epsilon_is_explained(visi
     assert "against an eavesdropper only. If all other clients collude, ε is" in said["masked"]
     assert "The algorithms differ in privacy" in page.inner_text("header")
     epsilons = cells(page.locator("#results table")).dropna()["ε"]
-    assert [text.partition(" ")[2] for text in epsilons] == ["", "", "(not proved)", "(masks)", ""]
+    assert [text.partition(" ")[2] for text in epsilons] == ["", "", "(not proved)", "(against an eavesdropper)", ""]
     assert fits(page)
 
 
 def test_a_downloaded_table_says_whom_its_epsilon_holds_against(slow):
     markdown = results.comparison_table(RunSet([Member(slow)], {}))["downloads"][0].uri.partition(",")[2]
     text = base64.b64decode(markdown).decode()
-    assert "50.0 (masks)" in text and "only against an eavesdropper. An empty ε means no guarantee." in text
+    assert "50.0 (against an eavesdropper)" in text and "δ=1e-5. An empty ε means no guarantee." in text
 
 
 def test_a_large_run_s_tables_say_what_they_leave_out(slow, without_figures, monkeypatch):

@@ -8,7 +8,7 @@ from desim.views.folder.run_set import RunSet
 from desim.views.folder.variants import as_members, variant_names
 from desim.views.report import verdict
 from desim.views.report.spending import spending
-from desim.views.report.tuning import best_knobs
+from desim.views.report.tuning import _effect, best_knobs
 from desim.views.tables import comparing
 
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
@@ -61,6 +61,19 @@ def test_a_sweep_s_headline_counts_the_settings_won_and_names_ties(crossing):
     assert headline.startswith("short has the lowest mean loss in 2 of 3 settings")
     assert headline.endswith("and “long, fast” in 1, on one seed.")
     assert "and twin share the lowest mean loss" in verdict.of_comparison(crossing(["long, fast", "twin"], 1), None)
+
+
+@pytest.mark.parametrize(
+    ("knob", "effect"), [("step", "tunes"), ("loss", "task"), ("scale", "task"), ("idle", "unseen")]
+)
+def test_a_knob_that_changes_an_algorithm_s_network_or_the_data_does_not_tune(knob, effect):
+    def scenario(step=0.1, loss=0.1, scale=0.1, idle=0.1):
+        network = ds.Network(ds.ring(3), ds.Link(loss=loss))
+        return ds.Scenario(
+            ds.Network(ds.ring(3)), ds.Quadratic(scale * np.eye(3)), {"a": ds.DGD(step * scale, network=network)}, 1
+        )
+
+    assert _effect(compared([ds.run(scenario, knobs={knob: value}) for value in (0.1, 0.2)]).members, knob) == effect
 
 
 def test_only_a_node_that_stands_out_is_blamed():

@@ -54,12 +54,6 @@ def differs(run: RunFolder) -> bool:
     return unlike or bool(ended["epsilon"].max() > (1 + SAME_EPSILON) * ended["epsilon"].min())
 
 
-def mark(summaries: pd.DataFrame) -> str:
-    """What follows the ε of these rows in a table, where a bare number would promise too much."""
-    unproved = (summaries["guarantee"] == "as published").any()
-    return " (not proved)" if unproved else " (masks)" * any(map(_is_masked, summaries["against"]))
-
-
 def table_notes(summaries: pd.DataFrame) -> list[str]:
     """For a table that may be downloaded, and read without the page."""
     private = summaries[summaries["epsilon"].notna()]
@@ -67,9 +61,7 @@ def table_notes(summaries: pd.DataFrame) -> list[str]:
         return []
     per = " or ".join(sorted(set(private["privacy_unit"].fillna("record"))))
     deltas = " or ".join(f"{delta:g}".replace("e-0", "e-") for delta in sorted(set(private["delta"].dropna())))
-    masked = " or ".join(sorted(filter(_is_masked, set(private["against"]))))
     sentences = [f"ε is per {per}{f', at δ={deltas}' * bool(deltas)}."]
-    sentences += [f"With (masks), it holds only against {masked}."] * bool(masked)
     sentences += ["An empty ε means no guarantee."] * (len(private) < len(summaries))
     return [" ".join(sentences)]
 

@@ -35,7 +35,8 @@ def run_table(run: RunFolder) -> dict[str, Any]:
     flags, ended = outcomes.flags(run), list(run.summary["algorithm"])
     for column in cells:
         if column.heading == "ε":
-            cells[column] = [text + privacy.mark(run.summary[at : at + 1]) for at, text in enumerate(cells[column])]
+            each = [comparing.epsilon_terms(run.summary[at : at + 1]) for at in range(len(ended))]
+            cells[column] = [text + terms for text, terms in zip(cells[column], each, strict=True)]
     rows = [
         {
             "label": label,
@@ -130,7 +131,7 @@ def _cell(row: Any, runs: pd.DataFrame) -> str:
     if row is None:
         return formatting.MISSING
     some = f" ({row['seeds']} of {len(runs)})" if row["seeds"] < len(runs) else ""
-    return interval_text(row) + some + privacy.mark(runs) * (row["result"] == "epsilon")
+    return interval_text(row) + some + (comparing.epsilon_terms(runs) if row["result"] == "epsilon" else "")
 
 
 def _interval_column(result: str) -> tuple[str, Any]:

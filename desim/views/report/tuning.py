@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import accumulate
+from typing import Any, Literal
 
 import numpy as np
 
 from desim.errors import DesimError, DesimWarning
 from desim.views import formatting, palette, summary
-from desim.views.folder.run_folder import narrowed
+from desim.views.folder.run_folder import RunFolder, narrowed
 from desim.views.folder.run_set import Member, RunSet, varying
 from desim.views.report import downloads, outcomes, privacy
 from desim.views.tables import choosing, comparing, deviations
@@ -29,7 +30,8 @@ def best_knobs(comparison: RunSet) -> Best | None:
         return None
     if outcomes.pending(comparison):
         return Best("Knobs are chosen once the sweep has finished.")
-    tunable = [name for name in varied if _tunes(comparison.members, name)]
+    effects = {name: _effect(comparison.members, name) for name in varied}
+    tunable = [name for name in varied if effects[name] == "tunes"]
     seeds = sorted({run.info["seed"] for run in comparison.runs})
     if len(seeds) < 2:
         return Best("No knobs were chosen. It takes two seeds at least: one to choose on, and another to report on.")
@@ -49,7 +51,9 @@ def best_knobs(comparison: RunSet) -> Best | None:
         f"The results are of seed{'s' * (len(reported) > 1)} {formatting.listing(list(map(str, reported)))}, which "
         "took no part in the choice."
     )
-    if not tunable:
+    if set(effects.values()) == {"unseen"}:
+        lead += " The saved settings do not show what these knobs change. This is fair only if the task stays the same."
+    elif not tunable:
         lead += " These knobs change the task or its privacy, so this is where each did best, and no fair comparison."
     remarks = [f"It {each.message}." for each in left_out or () if issubclass(each.category, DesimWarning)]
     absent = [label for label in palette.positions(comparison.runs) if label not in palette.positions(best.runs)]
@@ -69,8 +73,8 @@ def _without_misses(comparison: RunSet, seeds: list[int]) -> RunSet:
     return RunSet([member for member in members if member.run.labels], comparison.info)
 
 
-def _tunes(members: list[Member], knob: str) -> bool:
-    """Whether it changes algorithms' settings, and neither the scenario's nor any ε."""
+def _effect(members: list[Member], knob: str) -> Literal["task", "tunes", "unseen"]:
+    """A knob tunes if it changes algorithms' settings, and neither their task nor any ε."""
     alike: dict[str, list[Member]] = {}
     for member in members:
         others = {name: value for name, value in member.knobs.items() if name != knob}
@@ -78,11 +82,23 @@ def _tunes(members: list[Member], knob: str) -> bool:
     changes = False
     for first, *rest in alike.values():
         for other in rest:
-            if other.run.info["settings"] != first.run.info["settings"] or not _same_epsilons(first, other):
-                return False
+            if _task(other.run) != _task(first.run) or not _same_epsilons(first, other):
+                return "task"
             ours, theirs = ([entry["settings"] for entry in m.run.info["algorithms"]] for m in (first, other))
             changes |= ours != theirs
-    return changes
+    return "tunes" if changes else "unseen"
+
+
+def _task(run: RunFolder) -> list[Any]:
+    """The optimum stands for the data, which the settings only describe."""
+    networks = [_own_network(entry["settings"]) for entry in run.info["algorithms"]]
+    return [run.info["settings"], (run.info.get("problem") or {}).get("optimal_loss"), set(networks)]
+
+
+def _own_network(settings: str) -> str:
+    text = settings.partition("network=Network(")[2]
+    depths = accumulate((letter == "(") - (letter == ")") for letter in text)
+    return text[: next((at for at, depth in enumerate(depths) if depth < 0), None)]
 
 
 def _same_epsilons(first: Member, second: Member) -> bool:
@@ -109,11 +125,9 @@ def _table(best: RunSet, remarks: list[str], *, race: bool) -> dict[str, Any]:
     results = [name for name in ("time_s", *deviations.USUAL) if ended[name].notna().any()] if race else []
     texts, positions = deviations.table(best, results).reset_index(), palette.positions(best.runs)
     shown = [name for name in texts if name not in ("variant", "algorithm")]
-    groups, rows = ended.groupby(["variant", "algorithm"]), []
+    rows = []
     for at, row in enumerate(texts.to_dict("records")):
         key = row.get("variant", best.members[0].variant), row["algorithm"]
-        if "epsilon" in row and not row["epsilon"].endswith(mark := privacy.mark(groups.get_group(key))):
-            texts.loc[at, "epsilon"] = row["epsilon"] = row["epsilon"] + mark
         texts.loc[at, "algorithm"] = key[1] + (f" ({flags[key]})" if key in flags else "")
         identity = {"group": row.get("variant"), "label": key[1], "colour": palette.colour(positions[key[1]])}
         rows.append(identity | {"flag": flags.get(key), "cells": [row[name] for name in shown]})
