@@ -77,6 +77,6 @@ def _members(value: Any) -> Iterable[Any]:
         return value.__self__, value.__func__
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
-    if not hasattr(value, "__dict__"):
+    if not hasattr(value, "__dict__") or (isinstance(value, type) and value.__module__.startswith("desim.")):
         return ()
     return [*vars(value).values(), *(value.__bases__ if isinstance(value, type) else [type(value)])]

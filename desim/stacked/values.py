@@ -165,6 +165,11 @@ def _operator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
     def method(self: Stacked, *others: Any) -> Any:
         if not self.plain:
+            other = others[0] if others else None  # The two commonest kinds need no aligning, nor NumPy's dispatch.
+            if type(other) in _NUMBERS:
+                return Stacked(function(self.rows, other))
+            if type(other) is Stacked and not other.plain and other.rows.ndim == self.rows.ndim:
+                return Stacked(function(self.rows, other.rows))
             return numpys(self, *others)
         if all(each.plain if type(each) is Stacked else type(each) in _NUMBERS for each in others):
             return _as_python_does(function, self, *others)
