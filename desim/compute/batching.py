@@ -9,7 +9,7 @@ from desim.arrays import Array
 from desim.compute.jobs import Job
 from desim.compute.sampling import Tapped
 from desim.privacy.release import Release
-from desim.problems.base import Objective, clip_factors
+from desim.problems.base import Batch, Objective, clip_factors
 from desim.threads import spread
 
 _SHARED_NUMBERS = 2**17  # Above this, results are copied, or one kept row would hold a large batch in memory.
@@ -48,14 +48,12 @@ class Batcher:
                 into[job.sampler.client] = result
 
     def _gradients(self, jobs: list[Job], models: Array) -> Array:
-        release = jobs[0].each_gradient
+        release, batches = jobs[0].each_gradient, drawn_batches(jobs)
         if release is None or release.clip is None:
-            batches = [job.sampler.minibatch(job.round, int(job.batch_size), job.statistics) for job in jobs]
             return self._objective.gradients(models, batches)
-        batches = [job.sampler.poisson(job.round, release.sampling_rate) for job in jobs]
         sums = self._objective.clipped_sums(models, batches, release.clip, release.norm)
         for job, x, batch, row in zip(jobs, models, batches, sums, strict=True):
-            row += _noise(job, release, len(row))
+            row += drawn_noise(job, release, len(row))
             if job.mask is not None and job.sampler.tap is not None:
                 job.tapped = Tapped(x.copy(), batch, release, job.mask, row.copy())
         sums /= jobs[0].batch_size
@@ -85,7 +83,7 @@ class Batcher:
         if job.sampler.absent_row is not None or not np.isfinite(term).all():
             term = (job.x - base).astype(trained.dtype)
         term *= clip_factors(np.linalg.norm(term.astype(float), release.norm), job.final_clip)
-        return (base + term + _noise(job, release, len(term))).astype(trained.dtype)
+        return (base + term + drawn_noise(job, release, len(term))).astype(trained.dtype)
 
 
 def _move(job: Job, model: Array, gradient: Array) -> Array:
@@ -97,7 +95,15 @@ def _move(job: Job, model: Array, gradient: Array) -> Array:
     return job.descent.optimizer.move(model, gradient, job.step, job.descent.state)
 
 
-def _noise(job: Job, release: Release, size: int) -> Array:
+def drawn_batches(jobs: list[Job]) -> list[Batch]:
+    """The next of each job's. They all have the same release, or none."""
+    release = jobs[0].each_gradient
+    if release is None or release.clip is None:
+        return [job.sampler.minibatch(job.round, int(job.batch_size), job.statistics) for job in jobs]
+    return [job.sampler.poisson(job.round, release.sampling_rate) for job in jobs]
+
+
+def drawn_noise(job: Job, release: Release, size: int) -> Array:
     sampler = job.sampler
     scale = release.noise_multiplier * (release.clip or 0.0) * sampler.noise_scale
     noise = release.standard_noise(sampler.noise_rng, size)

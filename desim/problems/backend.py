@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from desim.arrays import Array
+
+if TYPE_CHECKING:
+    from desim.problems.device_rows import DeviceRows
 
 
 class Records(NamedTuple):
@@ -45,6 +48,9 @@ class Backend(ABC):
     @abstractmethod
     def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, float]:
         """The mean loss, and the accuracy or else NaN."""
+
+    def to_device(self, models: Array) -> "DeviceRows | None":
+        return None
 
     def clipped_sums(self, models: Array, batches: Sequence[Records], clip: float, norm: int) -> Array:
         return np.array([self.clipped_sum(*pair, clip, norm) for pair in zip(models, batches, strict=True)])

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from desim import checks
 from desim.arrays import Array
 from desim.constraints.base import Constraint, Unconstrained
 from desim.errors import SettingError
+
+if TYPE_CHECKING:
+    from desim.problems.device_rows import DeviceRows
 
 Job = TypeVar("Job")
 MIXES_RECORDS = (
@@ -77,6 +80,16 @@ class Objective(ABC):
 
         A record whose gradient has no finite norm adds nothing: a NaN would pass through any noise and give it away.
         """
+
+    def to_device(self, models: Array) -> "DeviceRows | None":
+        """All clients' models on the GPU that computes their gradients, if there is one and it has room."""
+        return None
+
+    def device_sums(
+        self, models: "DeviceRows", batches: Sequence[Batch], clipping: tuple[float, int] | None
+    ) -> "DeviceRows":
+        """For models from `to_device`: each batch's sum of gradients or, with a clip and a norm, its clipped sum."""
+        raise NotImplementedError
 
     @abstractmethod
     def losses(self, models: Array, round: int) -> Array:

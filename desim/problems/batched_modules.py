@@ -8,10 +8,12 @@ from torch import Tensor
 
 from desim.arrays import Array
 from desim.problems.backend import Records, shared_passes
+from desim.problems.device_rows import DeviceRows, uploaded
 from desim.problems.modules import GRADIENT_ENTRIES_AT_ONCE, TorchBackend, clippable, seeded
 
 _RECORDS_AT_ONCE = 1024  # Over all clients of a pass.
 _FEWEST_CLIENTS = 3  # vmap costs about as much as this many plain passes.
+_COPIES_OF_MODELS = 48  # Room for a round's values, the messages kept for reuse, and a pass's activations.
 
 
 class BatchedTorchBackend(TorchBackend):
@@ -20,43 +22,59 @@ class BatchedTorchBackend(TorchBackend):
     _batches_clients: bool | None = None
 
     def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array:
+        return self.tensor_sums(self._tensor(models), batches, None).cpu().numpy()
+
+    def clipped_sums(self, models: Array, batches: Sequence[Records], clip: float, norm: int) -> Array:
+        return self.tensor_sums(self._tensor(models), batches, (clip, norm)).cpu().numpy()
+
+    def to_device(self, models: Array) -> DeviceRows | None:
+        # The whole memory counts, and not what is free, so that a run repeats exactly.
+        is_gpu, needed_bytes = self._device.type == "cuda", _COPIES_OF_MODELS * 4 * models.size
+        if is_gpu and needed_bytes > torch.cuda.get_device_properties(self._device).total_memory:
+            return None
+        return DeviceRows(uploaded(models.astype(np.float32, copy=False), self._device))
+
+    def tensor_sums(self, models: Tensor, batches: Sequence[Records], clipping: tuple[float, int] | None) -> Tensor:
+        """With a clip and its norm, of clipped gradients."""
         if len(batches) < _FEWEST_CLIENTS or not self._can_batch(models[0], batches[0]):
-            return super().gradient_sums(models, batches)
-        passes = shared_passes(batches, lambda size: max(1, _RECORDS_AT_ONCE // size))
-        if len(passes) == 1:
-            return self._equal_sums(models, batches)
-        sums = np.empty_like(models)
-        for part in passes:
+            return self._in_turn(models, batches, clipping)
+        if clipping is not None:
+            return self._clipped_sums(models, batches, *clipping)
+        sums = torch.empty_like(models)
+        for part in shared_passes(batches, lambda size: max(1, _RECORDS_AT_ONCE // size)):
             sums[part] = self._equal_sums(models[part], [batches[position] for position in part])
         return sums
 
-    def _equal_sums(self, models: Array, batches: Sequence[Records]) -> Array:
-        if len(batches) < _FEWEST_CLIENTS:
-            return super().gradient_sums(models, batches)
-        features, targets, *_ = zip(*batches, strict=True)
-        means = self._across(*map(self._tensor, (models, np.stack(features), np.stack(targets))))
-        return (means * len(targets[0])).cpu().numpy()
+    def _in_turn(self, models: Tensor, batches: Sequence[Records], clipping: tuple[float, int] | None) -> Tensor:
+        pairs = zip(models, batches, strict=True)
+        if clipping is None:
+            return torch.stack([self._gradient_sum(*pair) for pair in pairs])
+        return torch.stack([self._clipped_sum(*pair, *clipping) for pair in pairs])
 
-    def clipped_sums(self, models: Array, batches: Sequence[Records], clip: float, norm: int) -> Array:
+    def _equal_sums(self, models: Tensor, batches: Sequence[Records]) -> Tensor:
+        if len(batches) < _FEWEST_CLIENTS:
+            return self._in_turn(models, batches, None)
+        features, targets, *_ = zip(*batches, strict=True)
+        return self._across(models, self._tensor(np.stack(features)), self._tensor(np.stack(targets))) * len(targets[0])
+
+    def _clipped_sums(self, models: Tensor, batches: Sequence[Records], clip: float, norm: int) -> Tensor:
         """Each record goes as a batch of one, with its client's model."""
-        if len(batches) < _FEWEST_CLIENTS or not self._can_batch(models[0], batches[0]):
-            return super().clipped_sums(models, batches, clip, norm)
         features, targets, *_ = zip(*batches, strict=True)
         owners = np.repeat(np.arange(len(batches)), [len(own) for own in targets])
-        x, y, stacked = np.concatenate(features), np.concatenate(targets), self._tensor(models)
-        sums = torch.zeros_like(stacked)
+        x, y = np.concatenate(features), np.concatenate(targets)
+        sums = torch.zeros_like(models)
         at_once = min(_RECORDS_AT_ONCE, max(1, GRADIENT_ENTRIES_AT_ONCE // models.shape[1]))
         for first in range(0, len(owners), at_once):
             rows = slice(first, first + at_once)
             records = self._tensor(x[rows, None]), self._tensor(y[rows, None])
-            gradients = self._across(stacked[self._tensor(owners[rows])], *records)
+            gradients = self._across(models[self._tensor(owners[rows])], *records)
             factors, gradients = clippable(gradients, clip, norm)
             gradients *= factors[:, None]
             # index_add_ would add in an order that differs from run to run.
             clients, counts = np.unique(owners[rows], return_counts=True)
             for client, own in zip(clients.tolist(), gradients.split(counts.tolist()), strict=True):
                 sums[client] += own.sum(dim=0)
-        return sums.cpu().numpy()
+        return sums
 
     def _across(self, models: Tensor, x: Tensor, y: Tensor) -> Tensor:
         """Row k is the mean gradient at models[k] over the records x[k]."""
@@ -66,11 +84,11 @@ class BatchedTorchBackend(TorchBackend):
         with seeded(self._device, self._seed, "probe"):  # For cuDNN's settings: nothing here draws a number.
             return self._mapped(parameters, x, y, shared=False, randomness="error")
 
-    def _can_batch(self, model: Array, batch: Records) -> bool:
+    def _can_batch(self, model: Tensor, batch: Records) -> bool:
         if self._batches_clients is None:
             try:
-                twice = (np.stack([part, part]) for part in (model, batch.features[:1], batch.targets[:1]))
-                self._across(*map(self._tensor, twice))
+                twice = (self._tensor(np.stack([part[:1]] * 2)) for part in (batch.features, batch.targets))
+                self._across(torch.stack([model, model]), *twice)
                 self._batches_clients = True
             except RuntimeError:
                 self._batches_clients = False

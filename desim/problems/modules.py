@@ -55,9 +55,9 @@ class TorchBackend(Backend):
         self._vectorises: bool | None = None  # Found out at the first clipped batch.
 
     def gradient_sums(self, models: Array, batches: Sequence[Records]) -> Array:
-        return np.array([self._gradient_sum(*pair) for pair in zip(models, batches, strict=True)])
+        return np.array([self._gradient_sum(*pair).cpu().numpy() for pair in zip(models, batches, strict=True)])
 
-    def _gradient_sum(self, model: Array, batch: Records) -> Array:
+    def _gradient_sum(self, model: Array | Tensor, batch: Records) -> Tensor:
         features, targets, noise_key, statistics = batch
         self._load(model, statistics, training=True)
         total, counted = torch.zeros(len(model), device=self._device), 0
@@ -69,9 +69,12 @@ class TorchBackend(Backend):
                 counted += count
         if statistics is not None:
             statistics[:] = flattened(self._statistics)
-        return (total * (len(targets) / counted)).cpu().numpy()
+        return total * (len(targets) / counted)
 
     def clipped_sum(self, model: Array, batch: Records, clip: float, norm: int) -> Array:
+        return self._clipped_sum(model, batch, clip, norm).cpu().numpy()
+
+    def _clipped_sum(self, model: Array | Tensor, batch: Records, clip: float, norm: int) -> Tensor:
         if self._statistics:
             raise SettingError(MIXES_RECORDS)
         features, targets, noise_key, _ = batch
@@ -86,7 +89,7 @@ class TorchBackend(Backend):
                 gradients = per_record(x, y)
                 factors, gradients = clippable(gradients, clip, norm)
                 total += factors @ gradients
-        return total.cpu().numpy()
+        return total
 
     def scores(self, model: Array, features: Array, targets: Array) -> tuple[float, float]:
         size, predict, padding = sum(self._sizes), self._task.predict, self._task.padding
@@ -102,17 +105,17 @@ class TorchBackend(Backend):
                     right += int((hits if padding is None else hits[y != padding]).sum())
         return total / counted, np.nan if predict is None else right / counted
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.tensor(array, device=self._device)
+    def _tensor(self, array: Array | Tensor) -> Tensor:
+        return array if isinstance(array, Tensor) else torch.tensor(array, device=self._device)
 
-    def _load(self, model: Array, statistics: Array | None, training: bool) -> None:
+    def _load(self, model: Array | Tensor, statistics: Array | None, training: bool) -> None:
         self._module.train(training)
         self._fill(list(self._parameters.values()), model)
         if self.initial_statistics is not None:
             self._fill(self._statistics, self.initial_statistics if statistics is None else statistics)
 
     @torch.no_grad()
-    def _fill(self, tensors: Sequence[Tensor], flat: Array) -> None:
+    def _fill(self, tensors: Sequence[Tensor], flat: Array | Tensor) -> None:
         for tensor, part in zip(tensors, self._tensor(flat).split([each.numel() for each in tensors]), strict=True):
             tensor.copy_((part if tensor.is_floating_point() else part.round()).view_as(tensor))
 

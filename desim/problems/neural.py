@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -21,6 +21,10 @@ from desim.problems.partition import Partition, check_data
 from desim.problems.problem import Problem
 from desim.seeds import stream
 from desim.threads import dealt, spread
+
+if TYPE_CHECKING:
+    from desim.problems.batched_modules import BatchedTorchBackend
+    from desim.problems.device_rows import DeviceRows
 
 _FEATURES_AT_ONCE = 2**24  # Full batches are gathered a few clients at a time, or they would copy the data set.
 _REMEMBERING_MODEL = (
@@ -181,16 +185,32 @@ class NeuralObjective(Objective):
     @np.errstate(all="ignore")  # A run that diverges says so itself.
     def _sums(self, compute: Callable[..., Array], models: Array, batches: Sequence[Batch], *options: Any) -> Array:
         models = np.asarray(models, np.float32)
+        parts = self._parts(batches)
+        if parts and len(parts[0]) == len(batches):  # The usual case needs no copy of the models.
+            return compute(models, [self._records(batch) for batch in batches], *options)
+        sums = np.zeros_like(models)
+        for part in parts:
+            sums[part] = compute(models[part], [self._records(batches[position]) for position in part], *options)
+        return sums
+
+    def to_device(self, models: Array) -> "DeviceRows | None":
+        return self.backend.to_device(models)
+
+    def device_sums(
+        self, models: "DeviceRows", batches: Sequence[Batch], clipping: tuple[float, int] | None
+    ) -> "DeviceRows":
+        backend, sums = cast("BatchedTorchBackend", self.backend), models.tensor.new_zeros(models.tensor.shape)
+        for part in self._parts(batches):
+            records = [self._records(batches[position]) for position in part]
+            sums[part] = backend.tensor_sums(models.tensor[part], records, clipping)
+        return type(models)(sums)
+
+    def _parts(self, batches: Sequence[Batch]) -> list[list[int]]:
+        """The positions of the batches that are not empty, in groups whose records fit in memory."""
         filled = [position for position, batch in enumerate(batches) if len(batch.rows)]
         longest = max(1, *(len(batch.rows) for batch in batches))
         at_once = max(1, _FEATURES_AT_ONCE // (longest * self._features[0].size))
-        if len(filled) == len(batches) <= at_once:  # The usual case needs no copy of the models.
-            return compute(models, [self._records(batch) for batch in batches], *options)
-        sums = np.zeros_like(models)
-        for first in range(0, len(filled), at_once):
-            part = filled[first : first + at_once]
-            sums[part] = compute(models[part], [self._records(batches[position]) for position in part], *options)
-        return sums
+        return [filled[first : first + at_once] for first in range(0, len(filled), at_once)]
 
     def _with_flipped_labels(self) -> Objective:
         flipped = copy.copy(self)

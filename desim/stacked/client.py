@@ -18,7 +18,7 @@ from desim.client.shares import PlainShares
 from desim.client.turn import Turn
 from desim.compression import Patch
 from desim.constraints import rows
-from desim.constraints.base import Constraint
+from desim.constraints.base import Constraint, Unconstrained
 from desim.errors import Diverged
 from desim.seeds import stream
 from desim.stacked.columns import Columns
@@ -63,11 +63,16 @@ class StackedClient(Client):
             value = stacked(value, self.clients)
             checks.measured(name, value.of(0))
             told[name] = value.rows.astype(float).ravel()
+        if type(x) is Stacked and x.held is not None:
+            if not self._checked_model(x).held.has_finite_norms():
+                raise Diverged
+            return self._declare(x.copy(), told)  # type: ignore[arg-type]
         given = self._checked_model(x).rows
         models = (given if type(x) is Stacked else given[:1]).astype(self._start.dtype)
         if not np.isfinite(np.vdot(models, models)) and not np.isfinite(np.vecdot(models, models)).all():
             raise Diverged
-        self._declare(models if type(x) is Stacked else np.broadcast_to(models, given.shape), told)
+        reported: Any = Stacked(models if type(x) is Stacked else np.broadcast_to(models, given.shape))
+        self._declare(reported, told)
 
     def broadcast(self, **values: Any) -> None:
         self._turn.broadcasts += 1
@@ -83,7 +88,7 @@ class StackedClient(Client):
             raise Unsupported("its messages are compressed")
         arrays = dict(values) | {name: patch.values for name, patch in patches.items()}
         copies = {name: self._sendable(name, value).copy() for name, value in arrays.items()}
-        first = {name: value.of(0) for name, value in copies.items()}
+        first = {name: value.specimen for name, value in copies.items()}
         first |= {name: patch._replace(values=first[name]) for name, patch in patches.items()}
         first |= {name: np.zeros(v.shape[1:], v.dtype) if v.ndim > 1 else 0.0 for name, v in by_link.items()}
         message = self._turn.seal(first)  # One client's, for its stamp and size.
@@ -111,7 +116,7 @@ class StackedClient(Client):
 
     def _checked_model(self, x: Any) -> Any:
         x = stacked(x, self.clients)
-        super()._checked_model(x.rows[0])
+        super()._checked_model(x.outline[0])
         return x
 
     def _operand(self, x: Array) -> Array:
@@ -130,6 +135,8 @@ class _Sets:
         return type(self._constraint)
 
     def project(self, x: Any) -> Any:
+        if type(x) is Stacked and x.held is not None and type(self._constraint) is Unconstrained:
+            return x
         return Stacked(rows.project(self._constraint, x.rows)) if type(x) is Stacked else self._constraint.project(x)
 
     def oracle(self, direction: Any) -> Any:

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from functools import cached_property
 from itertools import repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from desim.arrays import Array
 from desim.client.requests import Gradient, Loss, Train
 from desim.client.turn import Turn
+from desim.compute import on_device
 from desim.compute.batching import Batcher
 from desim.compute.jobs import Job, Jobs
 from desim.compute.sampling import Sampler
@@ -25,6 +26,9 @@ from desim.stacked.settings import fixed
 from desim.stacked.streams import Streams
 from desim.stacked.values import Stacked
 from desim.trace.events import REASON
+
+if TYPE_CHECKING:
+    from desim.problems.device_rows import DeviceRows
 
 
 class Computer:
@@ -45,13 +49,15 @@ class Computer:
         return [Sampler(client, count, self._setup.seed, None) for client, count in enumerate(records)]
 
     def gradient(self, request: Gradient, round: int) -> Stacked:
-        models = _rows(request.x).astype(self._objective.initial_model.dtype, copy=False)
+        rows, held = self._placed(request)
+        models = rows.astype(self._objective.initial_model.dtype, copy=False)
         if request.noise is None and (gradients := self._objective.one_record_gradients(models, round)) is not None:
             self._spend(round, 1, 1, is_private=False)
             return Stacked(gradients)
-        own = zip(self._samplers, _rows(request.x), strict=True)
+        own = zip(self._samplers, rows, strict=True)
         if request.noise is None:
-            return self._perform([self._jobs.gradient(each, round, Gradient(x, request.batch_size)) for each, x in own])
+            jobs = [self._jobs.gradient(each, round, Gradient(x, request.batch_size)) for each, x in own]
+            return self._perform(jobs, held)
         like = self._jobs.gradient(self._samplers[0], round, request)
         size, release, budget = like.batch_size, like.each_gradient, like.budget
         jobs = [Job(sampler, round, x, size, each_gradient=release, budget=budget) for sampler, x in own]
@@ -63,15 +69,16 @@ class Computer:
             self._masked_round = round
             for client, job in enumerate(jobs):
                 job.add_mask(*self._dealer.deal(masks, client, round, self._turn))
-        return self._perform(jobs)
+        return self._perform(jobs, held)
 
     def train(self, request: Train, round: int) -> Stacked:
         terms = request.step, request.epochs, request.batches, request.noise
-        requests = [Train(x, *terms) for x in _rows(request.x)]
+        rows, held = self._placed(request)
+        requests = [Train(x, *terms) for x in rows]
         if (descent := request.descent) is not None:
             for own, state in zip(requests, descent.state.setdefault("each", [{} for _ in requests]), strict=True):
                 own.descent = replace(descent, state=state)
-        return self._perform(list(map(self._jobs.training, self._samplers, repeat(round), requests)))
+        return self._perform(list(map(self._jobs.training, self._samplers, repeat(round), requests)), held)
 
     def loss(self, request: Loss, round: int) -> Stacked:
         jobs = [Job(sampler, round, request.x, sampler.records) for sampler in self._samplers]
@@ -85,16 +92,25 @@ class Computer:
     def record_release(self, round: int, release: Release) -> None:
         self._record(round, release, 1, None)
 
-    def _perform(self, jobs: list[Job]) -> Stacked:
+    def _placed(self, request: Gradient | Train) -> tuple[Array, "DeviceRows | None"]:
+        """The models or, if the work can stay on a GPU, their outline and the models there."""
+        x: Any = request.x
+        held = (x.held or self._objective.to_device(x.rows)) if on_device.covers(request) else None
+        return (x.rows if held is None else held.outline), held
+
+    def _perform(self, jobs: list[Job], held: "DeviceRows | None") -> Stacked:
         round = jobs[0].round
-        results = np.empty((len(jobs), *jobs[0].x.shape), self._objective.initial_model.dtype)
-        self._batcher.run(jobs, results)
+        if held is None:
+            results = Stacked(np.empty((len(jobs), *jobs[0].x.shape), self._objective.initial_model.dtype))
+            self._batcher.run(jobs, results.rows)
+        else:
+            results = Stacked.holding(on_device.run(self._objective, jobs, held))
         steps, minibatches = np.array([(job.steps, self._jobs.minibatches_a_step(job)) for job in jobs]).T
         release = jobs[0].each_gradient or jobs[0].final
         self._spend(round, steps, minibatches, is_private=release is not None)
         if release is not None:  # A release is sized by public figures alone, so it is the same for all.
             self._record(round, release, jobs[0].steps if jobs[0].each_gradient else 1, jobs[0].budget)
-        return Stacked(results)
+        return results
 
     def _spend(self, round: int, steps: Any, minibatches: Any, is_private: bool = False, counts: bool = True) -> None:
         minibatch_s = self._fixed_s

@@ -20,6 +20,7 @@ from desim.setup import Setup
 from desim.stacked.curve import StackedCurve, Work
 from desim.stacked.limits import NotExact
 from desim.stacked.measured import Measured, Reports
+from desim.stacked.values import Stacked
 
 
 class StackedEvaluator:
@@ -42,7 +43,7 @@ class StackedEvaluator:
         most_open = most_open_rounds(len(self._plan.clients), objective.initial_model.nbytes)
         self._closings_s: deque[float] = deque(maxlen=most_open)
 
-    def report(self, who: Measured, round: int, time_s: Array, models: Array, told: Mapping[str, Array]) -> None:
+    def report(self, who: Measured, round: int, time_s: Array, models: Stacked, told: Mapping[str, Array]) -> None:
         if round > self.round:
             self.round = round
             self._curve.reach(round, float(time_s.min()))

@@ -56,7 +56,7 @@ class StackedHost:
             deque[float](maxlen=ROUNDS_KEPT),
         )  # When `members` was last asked, by round.
         start = setup.objective.initial_model
-        self.models: Array = np.broadcast_to(start, (setup.network.clients, len(start)))
+        self.model = Stacked(np.broadcast_to(start, (setup.network.clients, len(start))))
 
     @property
     def time_s(self) -> Stacked:
@@ -65,10 +65,6 @@ class StackedHost:
     @property
     def mean_degree(self) -> float:
         return len(self.links) / self.links.clients
-
-    @property
-    def model(self) -> Stacked:
-        return Stacked(self.models)
 
     @property
     def statistics(self) -> Array:
@@ -88,8 +84,8 @@ class StackedHost:
         self._unwatched(self._on_round, self.round)
         return True
 
-    def report(self, models: Array, told: Mapping[str, Array]) -> None:
-        self.models = models
+    def report(self, models: Stacked, told: Mapping[str, Array]) -> None:
+        self.model = models
         self._unwatched(self._evaluator.report, self._evaluator.clients, self.round, self._clocks.time_s, models, told)
 
     def send_to_all(self, letters: Letters, size_bytes: int) -> None:

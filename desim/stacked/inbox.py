@@ -36,19 +36,29 @@ class StackedInbox:
             raise AlgorithmError('mix takes the name that a value was sent under, as in inbox.mix("x")')
         links, sent = self._links, self._letters.value(name)
         own = sent if own is None else stacked(own, links.clients)
-        rows = sent.rows if sent.dtype.kind in "fc" else sent.rows.astype(float)
+        dtype = sent.dtype if sent.dtype.kind in "fc" else np.dtype(float)
         if self._timely is None and own is sent:
-            return Stacked(product(links.mixing(rows.dtype), rows), sent.plain)
+            return _weighted(links.mixing(dtype), sent)
         weights = links.graph.weight
         counted = weights.copy() if self._timely is None else weights * self._timely
-        total = product(links.matrix(weights.astype(rows.dtype), self._timely), rows)
-        if self._reused:
-            places = np.concatenate([places for _, places in self._reused])
-            old = np.concatenate([letters.sent_over(name, links.keys[places]) for letters, places in self._reused])
-            total += added_up(links.dst[places], old.astype(rows.dtype, copy=False), links.clients, weights[places])
+        total = _weighted(links.matrix(weights.astype(dtype), self._timely), sent)
+        in_memory = []
+        for letters, places in self._reused:
             counted[places] = weights[places]
+            if (old := letters.values.get(name)) is not None and old.held is not None:
+                flags = np.isin(np.arange(len(links)), places)
+                total += _weighted(links.matrix(weights.astype(dtype), flags), old)
+            else:
+                in_memory.append((places, letters.sent_over(name, links.keys[places])))
+        if in_memory:
+            places, rows = map(np.concatenate, zip(*in_memory, strict=True))
+            sums = added_up(links.dst[places], rows.astype(dtype, copy=False), links.clients, weights[places])
+            if total.held is None:
+                total.rows += sums
+            else:
+                total += Stacked(sums)
         kept = Stacked(1 - np.bincount(links.dst, counted, links.clients), plain=True)
-        return Stacked(total, sent.plain) + kept * own
+        return total + kept * own
 
     def timely_links(self) -> Array:
         return np.arange(len(self._links)) if self._timely is None else np.flatnonzero(self._timely)
@@ -60,3 +70,9 @@ class StackedInbox:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise Unsupported(f"it uses inbox.{name}")
+
+
+def _weighted(matrix: Any, value: Stacked) -> Stacked:
+    if value.held is not None:
+        return Stacked.holding(value.held.weighted(matrix))
+    return Stacked(product(matrix, value.rows.astype(matrix.dtype, copy=False)), value.plain)

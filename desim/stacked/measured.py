@@ -16,6 +16,7 @@ from desim.privacy.running import Account
 from desim.setup import Setup
 from desim.stacked.columns import Backlog, Columns
 from desim.stacked.limits import DIVERGES, NotExact
+from desim.stacked.values import Stacked
 from desim.trace import schema
 
 _PART_ROWS = 2**15
@@ -23,14 +24,19 @@ _PART_ROWS = 2**15
 
 @dataclass
 class Reports:
-    """The `models` of all clients, or of the server. The rest is of the measured nodes alone."""
+    """The models of all clients, or of the server. The rest is of the measured nodes alone."""
 
     round: int
-    models: Array
+    reported: Stacked
     time_s: Array
     told: Columns = field(default_factory=dict)
     scores: Columns = field(default_factory=dict)
     account: tuple[Account | None, str] | None = None  # Each client's spending and guarantee when the round ended.
+
+    @property
+    def models(self) -> Array:
+        """Those on a GPU leave it only if they are measured."""
+        return self.reported.rows
 
 
 class Measured:
@@ -54,7 +60,9 @@ class Measured:
         models = np.broadcast_to(model, (self._clients, len(model)))
         self.start = {name: np.full(len(nodes), value) for name, value in start.items()} | self._held_out(models)
         zeros = dict.fromkeys(("regret", "static_regret"), np.zeros(len(nodes)))
-        self._last = Reports(0, models, np.zeros(len(nodes)), scores=self.start | zeros)  # The last to make a row.
+        self._last = Reports(
+            0, Stacked(models), np.zeros(len(nodes)), scores=self.start | zeros
+        )  # The last to make a row.
         self._table = Backlog("round", {"round": np.int64(0), "place": np.int64(0), "time_s": np.float64(0)})
         self.told: Columns = {}  # The latest value of each measure that they report.
         self.current: Reports | None = None  # The last of the round under way.

@@ -11,6 +11,7 @@ from desim.client.turn import Turn
 from desim.setup import Setup
 from desim.stacked.evaluator import StackedEvaluator
 from desim.stacked.limits import Unsupported
+from desim.stacked.values import Stacked
 
 
 class ServerHost:
@@ -41,7 +42,7 @@ class ServerHost:
 
     def report(self, model: Array, measures: Mapping[str, float]) -> None:
         self.model, told = model, {name: np.array([value]) for name, value in measures.items()}
-        self._evaluator.report(self._evaluator.server, self.round, np.array([self.time_s]), model[None], told)
+        self._evaluator.report(self._evaluator.server, self.round, np.array([self.time_s]), Stacked(model[None]), told)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise Unsupported(f"its server uses server.{name}")

@@ -185,7 +185,7 @@ class _Simulation:
     def _models(self) -> tuple[Array, dict[str, Array]]:
         has_reported = self._star is not None and self._star.server.model is not self._setup.objective.initial_model
         rest = {"server": self._star.server.model} if self._star and has_reported else {}
-        return np.array(self._host.models, order="C"), rest
+        return np.array(self._host.model.rows, order="C"), rest
 
     def _write_what_there_is(self) -> None:
         """Every round that was begun, so that the trace holds each release behind the latest models."""

@@ -6,7 +6,7 @@ A plain matrix would not do: `np.linalg.norm(x)` or `len(x)` would quietly take 
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -15,6 +15,9 @@ from numpy.lib.stride_tricks import as_strided
 from desim.arrays import Array
 from desim.errors import AlgorithmError
 from desim.stacked.limits import SHARED, OneClientsValue
+
+if TYPE_CHECKING:
+    from desim.problems.device_rows import DeviceRows
 
 _NUMBERS = (bool, int, float)
 _BASIC_INDICES = (int, np.integer, slice, type(None), type(...))
@@ -26,37 +29,57 @@ class Stacked(NDArrayOperatorsMixin):
     """`rows` has a leading axis of clients, which nothing else shows.
 
     A `plain` one stands for Python's own numbers, which take on the precision of the arrays that they meet.
+
+    A value that is `held` on a GPU stays there through simple arithmetic. Reading its `rows` moves it back for good,
+    so everything else works on it unchanged.
     """
 
-    __slots__ = ("plain", "rows")
+    __slots__ = ("held", "plain", "rows")
 
     def __init__(self, rows: Array, plain: bool = False) -> None:
         self.rows, self.plain = rows, plain
+        self.held: DeviceRows | None = None
+
+    @staticmethod
+    def holding(held: "DeviceRows") -> "Stacked":
+        value = object.__new__(Stacked)
+        value.held, value.plain = held, False
+        return value
+
+    @property
+    def outline(self) -> Array:
+        """Has the shape and type of `rows`, but perhaps not their numbers."""
+        return self.rows if self.held is None else self.held.outline
+
+    @property
+    def specimen(self) -> Any:
+        """Has the shape and type of one client's value, but perhaps not its numbers."""
+        return self.of(0) if self.held is None else self.held.outline[0]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that isinstance and np.isscalar say what they say of one client's value."""
-        return type(self.of(0))
+        return type(self.specimen)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.rows.shape[1:]
+        return self.outline.shape[1:]
 
     @property
     def ndim(self) -> int:
-        return self.rows.ndim - 1
+        return self.outline.ndim - 1
 
     @property
     def size(self) -> int:
-        return self.rows.size // len(self.rows)
+        return self.outline.size // len(self.outline)
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes // len(self.rows)
+        return self.outline.nbytes // len(self.outline)
 
     @property
     def dtype(self) -> np.dtype:
-        return self.rows.dtype
+        return self.outline.dtype
 
     @property
     def T(self) -> "Stacked":
@@ -66,7 +89,7 @@ class Stacked(NDArrayOperatorsMixin):
         return self.rows[client].item() if self.plain else self.rows[client]
 
     def copy(self) -> "Stacked":
-        return Stacked(self.rows.copy(), self.plain)
+        return Stacked(self.rows.copy(), self.plain) if self.held is None else Stacked.holding(self.held)
 
     __copy__ = copy
 
@@ -89,7 +112,10 @@ class Stacked(NDArrayOperatorsMixin):
         return self.reshape(-1)
 
     def __getattr__(self, name: str) -> Any:
-        """Any other method of an array."""
+        """The `rows` of a held value, and any other method of an array."""
+        if name == "rows" and self.held is not None:
+            self.rows, self.held = self.held.fetch(), None
+            return self.rows
         if name.startswith("_") or name == "resize" or not callable(getattr(np.ndarray, name, None)):
             raise AttributeError(f"a stacked value has no attribute {name!r}")
         if (function := getattr(np, name, None)) in _REDUCTIONS:
@@ -97,7 +123,7 @@ class Stacked(NDArrayOperatorsMixin):
         return partial(by_rows, lambda own, *arguments, **options: getattr(own, name)(*arguments, **options), self)
 
     def __len__(self) -> int:
-        return len(self.rows[0])
+        return len(self.outline[0])
 
     def __iter__(self) -> Iterator["Stacked"]:
         return (self[position] for position in range(len(self)))
@@ -120,6 +146,12 @@ class Stacked(NDArrayOperatorsMixin):
             raise AlgorithmError(SHARED)
         if method != "__call__" or len(options) > ("out" in options) or ufunc.signature or ufunc.nout > 1:
             return by_rows(getattr(ufunc, method), *inputs, **options)
+        if (out is None or out.held is not None) and (held := _on_device(ufunc, inputs)) is not None:
+            if out is None:
+                return Stacked.holding(held)
+            if out.outline.shape == held.outline.shape:
+                out.held = held
+                return out
         if out is None:
             return Stacked(ufunc(*_operands(inputs)))
         ufunc(*_operands(inputs, out.ndim), out=out.rows)
@@ -156,7 +188,7 @@ class Stacked(NDArrayOperatorsMixin):
         raise OneClientsValue("looks a client's value up")
 
     def __repr__(self) -> str:
-        return f"<a value of shape {self.shape} for each of {len(self.rows):,} clients>"
+        return f"<a value of shape {self.shape} for each of {len(self.outline):,} clients>"
 
 
 def _operator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -164,11 +196,13 @@ def _operator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     numpys = getattr(NDArrayOperatorsMixin, name)
 
     def method(self: Stacked, *others: Any) -> Any:
+        if self.held is not None:
+            return numpys(self, *others)
         if not self.plain:
             other = others[0] if others else None  # The two commonest kinds need no aligning, nor NumPy's dispatch.
             if type(other) in _NUMBERS:
                 return Stacked(function(self.rows, other))
-            if type(other) is Stacked and not other.plain and other.rows.ndim == self.rows.ndim:
+            if type(other) is Stacked and other.held is None and not other.plain and other.rows.ndim == self.rows.ndim:
                 return Stacked(function(self.rows, other.rows))
             return numpys(self, *others)
         if all(each.plain if type(each) is Stacked else type(each) in _NUMBERS for each in others):
@@ -183,7 +217,7 @@ def _operator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 def _in_place(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Stacked, Any], Any]:
     """`w += 1` gives a new number."""
     numpys = getattr(NDArrayOperatorsMixin, name)
-    return lambda self, other: numpys(self, other) if self.rows.ndim > 1 else function(self, other)
+    return lambda self, other: numpys(self, other) if self.outline.ndim > 1 else function(self, other)
 
 
 def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -201,6 +235,19 @@ def _define_operators() -> None:
 
 
 _define_operators()
+
+
+def _on_device(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> "DeviceRows | None":
+    """The result, if an input is held and NumPy's result would have that one's shape and type."""
+    held = next((each.held for each in inputs if type(each) is Stacked and each.held is not None), None)
+    if held is None or not held.can_apply(ufunc):
+        return None
+    specimens = [each.specimen if type(each) is Stacked else each for each in inputs]
+    if not all(type(each) in (*_NUMBERS, np.ndarray) or isinstance(each, np.number) for each in specimens):
+        return None
+    if np.result_type(*specimens) != np.float32 or not {*map(np.shape, specimens)} <= {(), held.outline.shape[1:]}:
+        return None
+    return held.apply(ufunc, *((type(each) is Stacked and each.held) or _aligned(each, 1) for each in inputs))
 
 
 def _as_python_does(function: Callable[..., Any], *numbers: Any) -> Stacked:
