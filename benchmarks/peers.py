@@ -136,7 +136,7 @@ def compare(row: Row, options: argparse.Namespace) -> list[str]:
         if peer.rounds > desim.rounds:
             theirs = [run_side(peer._replace(rounds=desim.rounds), options)]
         elif desim.rounds > peer.rounds:
-            ours = [run_side(desim._replace(rounds=peer.rounds), options)]
+            ours = [run_side(desim._replace(rounds=peer.rounds, engine=ours[0]["engine"]), options)]
         difference = np.abs(np.subtract(ours[0]["models"], theirs[0]["models"])).max()
         note = f"The {ours[0]['engine']} engine's and {peer.tool}'s models differ by at most {difference:.1e}."
         return [note] if difference < ROUNDING else sys.exit(f"{note} So the two do not do the same work.")

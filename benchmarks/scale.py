@@ -17,7 +17,7 @@ import desim as ds
 
 def scenario(clients: int = 1000, rounds: int = 100):
     link = ds.Link(latency_s=ds.LogNormal(median=0.04, sigma=0.5))
-    problem = ds.Quadratic(np.random.default_rng(0).standard_normal((clients, 8)))
+    problem = ds.Quadratic(np.random.default_rng(0).normal(1, 1, (clients, 8)))
     network = ds.Network(nx.circulant_graph(clients, [1, 2]), link)
     return ds.Scenario(network, problem, {"dgd": ds.DGD(step=0.05)}, rounds=rounds, patience_s=5.0)
 '''
