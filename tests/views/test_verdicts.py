@@ -76,6 +76,29 @@ def test_a_knob_that_changes_an_algorithm_s_network_or_the_data_does_not_tune(kn
     assert _effect(compared([ds.run(scenario, knobs={knob: value}) for value in (0.1, 0.2)]).members, knob) == effect
 
 
+@pytest.mark.parametrize(("knob", "values"), [("delta", (1e-6, 1e-3)), ("colluders", (0, 1))])
+def test_a_knob_that_weakens_the_promise_of_one_epsilon_does_not_tune(knob, values):
+    def scenario(delta=1e-6, colluders=0):
+        private = ds.PrivateDSGD(epsilon=0.5, delta=delta, masks=ds.Masks(colluders))
+        return ds.Scenario(ds.Network(ds.complete(4)), ds.Logistic(ds.digits(classes=(0, 1))), {"a": private}, 1)
+
+    runs = [ds.run(scenario, knobs={knob: value}) for value in values]
+    assert [run.summary["epsilon"][0] for run in runs] == pytest.approx([0.5, 0.5], rel=0.02)
+    assert _effect(compared(runs).members, knob) == "task"
+
+
+def test_a_rival_that_no_knob_reaches_is_not_said_to_be_tuned():
+    def scenario(step=0.1):
+        algorithms = {"mine": ds.DGD(step), "rival": ds.DGD(0.02)}
+        return ds.Scenario(ds.Network(ds.ring(3)), ds.Quadratic(np.eye(3) + 9), algorithms, 1)
+
+    runs = [ds.run(scenario, seed=seed, knobs={"step": step}) for step in (0.1, 0.3) for seed in (0, 1)]
+    assert ds.compare(runs).best().table()["chosen"].to_dict() == {"mine": "step=0.3", "rival": "not tuned"}
+    best = best_knobs(compared(runs))
+    assert "No knob changes rival" in best.lead and best.table["notes"][-1].startswith("For mine, a chosen step")
+    assert "for each algorithm but rival (not tuned), mine has" in verdict.of_comparison(compared(runs), best.tuned)
+
+
 def test_only_a_node_that_stands_out_is_blamed():
     def dgd(*faults):
         return ds.DGD(patience_s=0.2, network=ds.Network(ds.ring(6), ds.Link(0.01), faults=faults))

@@ -20,6 +20,11 @@ class Member:
     variant: str = ""
     knobs: dict[str, Any] = field(default_factory=dict)
     tuned: dict[str, Any] = field(default_factory=dict)  # Knobs that `best` chose, which are no longer axes.
+    idle: frozenset[tuple[str, str]] = frozenset()  # Each label and tuned knob where the knob made no difference.
+
+    def chosen(self, label: str) -> dict[str, Any]:
+        """The tuned knobs that reach this algorithm. The run's values of the others are no choice."""
+        return {name: value for name, value in self.tuned.items() if (label, name) not in self.idle}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +70,15 @@ def varying(knobs: list[dict[str, Any]]) -> list[str]:
     """The names of the knobs that take more than one value."""
     names = dict.fromkeys(name for some in knobs for name in some)
     return [name for name in names if any(some.get(name) != knobs[0].get(name) for some in knobs)]
+
+
+def alike_but_for(members: list[Member], knob: str) -> list[list[Member]]:
+    """Groups with one seed, and one value of every other knob."""
+    groups: dict[str, list[Member]] = {}
+    for member in members:
+        others = {name: value for name, value in member.knobs.items() if name != knob}
+        groups.setdefault(repr([member.run.info["seed"], others]), []).append(member)
+    return list(groups.values())
 
 
 def sweep_knobs(info: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -52,6 +53,13 @@ def differs(run: RunFolder) -> bool:
     ended = run.summary[run.summary["loss"].notna()]
     unlike = len(set(map(_statement, ended.to_dict("records")))) > 1
     return unlike or bool(ended["epsilon"].max() > (1 + SAME_EPSILON) * ended["epsilon"].min())
+
+
+def same(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    """Of two rows of summaries. One ε is another promise at another δ, or against fewer colluders."""
+    if _statement(first) != _statement(second):
+        return False
+    return pd.isna(first["epsilon"]) or math.isclose(first["epsilon"], second["epsilon"], rel_tol=SAME_EPSILON)
 
 
 def table_notes(summaries: pd.DataFrame) -> list[str]:

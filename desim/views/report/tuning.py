@@ -7,12 +7,10 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Literal
 
-import numpy as np
-
 from desim.errors import DesimError, DesimWarning
 from desim.views import formatting, palette, summary
 from desim.views.folder.run_folder import RunFolder, narrowed
-from desim.views.folder.run_set import Member, RunSet, varying
+from desim.views.folder.run_set import Member, RunSet, alike_but_for, varying
 from desim.views.report import downloads, outcomes, privacy
 from desim.views.tables import choosing, comparing, deviations
 
@@ -51,15 +49,22 @@ def best_knobs(comparison: RunSet) -> Best | None:
         f"The results are of seed{'s' * (len(reported) > 1)} {formatting.listing(list(map(str, reported)))}, which "
         "took no part in the choice."
     )
+    if tunable and (fixed := untuned(best)):
+        lead += f" No knob changes {outcomes.named(fixed)}, so the comparison favours those that were tuned."
     if set(effects.values()) == {"unseen"}:
         lead += " The saved settings do not show what these knobs change. This is fair only if the task stays the same."
     elif not tunable:
         lead += " These knobs change the task or its privacy, so this is where each did best, and no fair comparison."
     remarks = [f"It {each.message}." for each in left_out or () if issubclass(each.category, DesimWarning)]
+    remarks = [text.replace("has a time_s", "reached the target") for text in remarks]
     absent = [label for label in palette.positions(comparison.runs) if label not in palette.positions(best.runs)]
     remarks += [f"No setting of {outcomes.named(absent)} qualified."] * (race and bool(absent))
     remarks += _at_edges(comparison, best) if tunable else []
     return Best(lead, _table(best, remarks, race=race), best if tunable else None)
+
+
+def untuned(best: RunSet) -> list[str]:
+    return list(dict.fromkeys(label for m in best.members for label in m.run.labels if not m.chosen(label)))
 
 
 def _without_misses(comparison: RunSet, seeds: list[int]) -> RunSet:
@@ -74,15 +79,11 @@ def _without_misses(comparison: RunSet, seeds: list[int]) -> RunSet:
 
 
 def _effect(members: list[Member], knob: str) -> Literal["task", "tunes", "unseen"]:
-    """A knob tunes if it changes algorithms' settings, and neither their task nor any ε."""
-    alike: dict[str, list[Member]] = {}
-    for member in members:
-        others = {name: value for name, value in member.knobs.items() if name != knob}
-        alike.setdefault(repr([member.run.info["seed"], others]), []).append(member)
+    """A knob tunes if it changes algorithms' settings, and neither their task nor any guarantee."""
     changes = False
-    for first, *rest in alike.values():
+    for first, *rest in alike_but_for(members, knob):
         for other in rest:
-            if _task(other.run) != _task(first.run) or not _same_epsilons(first, other):
+            if _task(other.run) != _task(first.run) or not _same_guarantees(first, other):
                 return "task"
             ours, theirs = ([entry["settings"] for entry in m.run.info["algorithms"]] for m in (first, other))
             changes |= ours != theirs
@@ -101,10 +102,10 @@ def _own_network(settings: str) -> str:
     return text[: next((at for at, depth in enumerate(depths) if depth < 0), None)]
 
 
-def _same_epsilons(first: Member, second: Member) -> bool:
+def _same_guarantees(first: Member, second: Member) -> bool:
     ours, theirs = (member.run.summary.query("status == 'complete'") for member in (first, second))
-    both = ours.merge(theirs, on="algorithm")[["epsilon_x", "epsilon_y"]].to_numpy(float)
-    return bool(np.allclose(both[:, 0], both[:, 1], rtol=privacy.SAME_EPSILON, atol=0, equal_nan=True))
+    others = {row["algorithm"]: row for row in theirs.to_dict("records")}
+    return all(privacy.same(row, others.get(row["algorithm"], row)) for row in ours.to_dict("records"))
 
 
 def _at_edges(comparison: RunSet, best: RunSet) -> list[str]:
@@ -113,7 +114,7 @@ def _at_edges(comparison: RunSet, best: RunSet) -> list[str]:
         tried = [member.knobs.get(knob) for member in comparison.members]
         numbers = [value for value in tried if isinstance(value, int | float) and not isinstance(value, bool)]
         edges = (min(numbers), max(numbers)) if len(numbers) == len(tried) else ()
-        labels = [label for member in best.members if member.tuned.get(knob) in edges for label in member.run.labels]
+        labels = [label for m in best.members for label in m.run.labels if m.chosen(label).get(knob) in edges]
         if labels:
             whose = outcomes.named(dict.fromkeys(labels))
             notes.append(f"For {whose}, a chosen {knob} is at the edge of those tried, so a better one may lie beyond.")

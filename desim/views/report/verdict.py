@@ -7,7 +7,7 @@ from collections import Counter
 from desim.views import formatting
 from desim.views.folder.run_folder import RunFolder
 from desim.views.folder.run_set import RunSet
-from desim.views.report import outcomes, ranking, results
+from desim.views.report import outcomes, ranking, results, tuning
 from desim.views.tables import troubles
 
 MAX_ALERTS = 12
@@ -44,7 +44,9 @@ def of_comparison(comparison: RunSet, tuned: RunSet | None) -> str:
     if tuned is None:
         return ranking.leader(comparison)
     knobs = formatting.listing(list(tuned.members[0].tuned))
-    return ranking.leader(tuned, f"With the best {knobs} for each algorithm, ")
+    fixed = tuning.untuned(tuned)
+    whose = f"for each algorithm but {outcomes.named(fixed)} (not tuned)" if fixed else "for each algorithm"
+    return ranking.leader(tuned, f"With the best {knobs} {whose}, ")
 
 
 def comparison_alerts(comparison: RunSet) -> list[str]:

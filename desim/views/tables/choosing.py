@@ -9,7 +9,7 @@ import pandas as pd
 from desim import checks
 from desim.errors import SettingError, warn
 from desim.views.folder.run_folder import narrowed
-from desim.views.folder.run_set import RunSet, knob_text, varying
+from desim.views.folder.run_set import Member, RunSet, alike_but_for, knob_text, varying
 from desim.views.tables import comparing
 
 NO_BETTER_END = ("rounds", "clients_up")
@@ -46,6 +46,7 @@ def best(
 
     # Where knobs alone tell the variants apart, the winners share one, so that a figure has them in one panel.
     by_knobs = len(setting) == len({knob_text(member.knobs, varied) for member in run_set.members})
+    idle = {(label, knob) for knob in tuned for label in _unaffected(run_set.members, knob)}
     members = [
         replace(
             member,
@@ -53,6 +54,7 @@ def best(
             variant=setting[member.variant] if by_knobs else member.variant,
             knobs={name: value for name, value in member.knobs.items() if name not in tuned},
             tuned=member.tuned | {name: member.knobs[name] for name in tuned if name in member.knobs},
+            idle=member.idle | idle,
         )
         for member in run_set.members
         if member.variant in chosen and member.run.info["seed"] not in tuning
@@ -66,6 +68,22 @@ def best(
         if entry["seed"] not in tuning and knob_text(entry["knobs"], info["grid"]) in chosen
     ]
     return RunSet(members, info | {"runs": entries} if info else {})
+
+
+def _unaffected(members: list[Member], knob: str) -> set[str]:
+    """The labels whose settings and results are the same at every value of the knob."""
+    compared, changed = set(), set()
+    for group in alike_but_for(members, knob):
+        seen: dict[str, str] = {}
+        for member in group:
+            settings = {entry["label"]: entry["settings"] for entry in member.run.info["algorithms"]}
+            for row in member.run.summary.to_dict("records"):
+                label, outcome = row["algorithm"], repr([settings[row["algorithm"]], row])
+                if label in seen:
+                    compared.add(label)
+                if seen.setdefault(label, outcome) != outcome:
+                    changed.add(label)
+    return compared - changed
 
 
 def _maximises(ended: pd.DataFrame, by: str, maximise: bool | None) -> bool:

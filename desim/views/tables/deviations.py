@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from desim.views import formatting
-from desim.views.folder.run_set import RunSet, knob_text
+from desim.views.folder.run_set import Member, RunSet, knob_text
 from desim.views.tables import comparing
 from desim.views.tables.missing import NotMeasuredError
 
@@ -21,21 +21,26 @@ def table(run_set: RunSet, results: Sequence[str]) -> pd.DataFrame:
     for name in results:
         comparing.check_measured(ended, name)
     names = results or [name for name in (*USUAL, *comparing.own_measures(ended)) if ended[name].notna().any()]
-    tuned = {member.name: knob_text(member.tuned, member.tuned) for member in run_set.members}
+    members = {member.name: member for member in run_set.members}
     places = {entry["label"]: entry["position"] for run in run_set.runs for entry in run.info["algorithms"]}
     variants = list(dict.fromkeys(ended["variant"]))
     groups = dict(iter(ended.groupby(["variant", "algorithm"], sort=False)))
     rows = [
-        {"variant": variant, "algorithm": label, "chosen": tuned[own["run"].iloc[0]]}
+        {"variant": variant, "algorithm": label, "chosen": _choice(members[own["run"].iloc[0]], label)}
         | {name: _cell(name, own) for name in names}
         | {"seeds": len(own)}
         for variant in variants
         for label in sorted(places, key=places.__getitem__)
         if (own := groups.get((variant, label))) is not None
     ]
-    unneeded = ["variant"] * (len(variants) == 1) + ["chosen"] * (not any(tuned.values()))
+    unneeded = ["variant"] * (len(variants) == 1) + ["chosen"] * (not any(member.tuned for member in run_set.members))
     whole = pd.DataFrame(rows).drop(columns=unneeded)
     return whole.set_index([key for key in ("variant", "algorithm") if key in whole])
+
+
+def _choice(member: Member, label: str) -> str:
+    chosen = member.chosen(label)
+    return knob_text(chosen, chosen) or "not tuned"
 
 
 def _cell(name: str, runs: pd.DataFrame) -> str:
