@@ -207,7 +207,8 @@ def one_figure(monkeypatch):
 
 def test_a_sweep_s_page_has_the_best_knobs_downloads_and_privacy(visit, tuned, one_figure):
     page = visit(path := tuned.report())
-    assert page.inner_text("h1").startswith("With the best step for each algorithm, dgd has the lowest mean loss")
+    opening = "With the best step for each algorithm but private (not tuned), dgd has the lowest mean loss"
+    assert page.inner_text("h1").startswith(opening)
     best, expected = cells(page.locator("#best table")).dropna(), tuned.best(over="step").table()
     assert best[["chosen", "loss"]].values.tolist() == expected[["chosen", "loss"]].values.tolist()
     assert "at the edge of those tried" in page.inner_text("#best")
@@ -263,8 +264,13 @@ def test_failed_runs_are_named_and_an_unfinished_sweep_has_no_verdict(visit, tun
     for entry in info["runs"][-3:]:
         entry.update(status="failed", error="<b>no</b>")
     (folder / "sweep.json").write_text(json.dumps(info), encoding="utf-8")
-    header = visit(without_figures(ds.load(folder))).inner_text("header")
-    assert "3 of the runs failed: <b>no</b>" in header and "12 runs" in header
+    page = visit(without_figures(ds.load(folder)))
+    header = page.inner_text("header")
+    where = "with step=0.1, clients=4; step=0.5, clients=3; step=0.5, clients=4"
+    assert f"3 of the runs failed ({where}), and no mean counts them: <b>no</b>" in header and "12 runs" in header
+    assert "Runs that failed are left out." in header
+    assert page.locator("#results .flag").all_inner_texts() == ["1 failed"] * 9
+    assert set(page.locator("#best .flag").all_inner_texts()) == {"1 failed"}
     info["runs"][0]["status"] = "pending"
     (folder / "sweep.json").write_text(json.dumps(info), encoding="utf-8")
     page = visit(without_figures(ds.load(folder)))

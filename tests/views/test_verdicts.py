@@ -117,3 +117,28 @@ def test_only_a_node_that_stands_out_is_blamed():
     assert "Client 2 caused" in said["late"] and "mostly by its own lateness" in said["late"]
     assert "Client 2 caused" in said["down"] and "it was down for" in said["down"]
     assert found["totals"]["rows"][-1]["cells"][0][0] == "wild (diverged)"
+
+
+def test_no_client_is_blamed_in_the_lead_for_the_server_s_line_or_for_a_lost_request():
+    def fedavg(*faults, **settings):
+        return ds.FedAvg(patience_s=9, network=ds.Network(ds.ring(4), ds.Link(0.01), faults=faults, **settings))
+
+    algorithms = {
+        "full": fedavg(downlink_bps={"server": 1000}),
+        "unasked": fedavg(ds.Outage([("server", 1)], 0, 0.3)),
+        "slow": fedavg(ds.Straggler(2, 9)),
+    }
+    found = spending(ds.run(ds.Scenario(ds.Network(ds.ring(4)), ds.Quadratic(np.eye(4)), algorithms, 2)))
+    said = {each["label"]: each["finding"] for each in found["algorithms"]}
+    assert "at a server's full line" in said["full"] and "should answer was lost" in said["unasked"]
+    assert found["bottlenecks"] == ["Client 2 caused most of the waiting under slow."]
+
+
+def test_a_server_s_result_without_clients_is_named_and_not_ranked():
+    network = ds.Network(ds.ring(3), faults=[ds.Crash(client, at_s=0.12) for client in range(3)])
+    run = ds.run(ds.Scenario(network, ds.Quadratic(np.eye(3)), {"a": ds.FedAvg(), "b": ds.FedAvg(0.2)}, 9))
+    assert run.summary["loss"].count() == 2
+    assert verdict.of_run(run) == (
+        "No algorithm ended with a result and a client up.",
+        ["Not ranked, since no client was up at the end: a and b."],
+    )

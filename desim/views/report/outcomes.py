@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from desim.views import formatting
 from desim.views.folder.run_folder import RunFolder
-from desim.views.folder.run_set import RunSet
+from desim.views.folder.run_set import RunSet, knob_text
 from desim.views.tables import troubles
 
 
@@ -45,12 +45,26 @@ def pending(comparison: RunSet) -> int:
     return sum(entry["status"] == "pending" for entry in comparison.info.get("runs", []))
 
 
+def failed(comparison: RunSet) -> dict[tuple[str, str], int]:
+    """For a variant and a label that have results, how many further seeds failed."""
+    grid = comparison.info.get("grid", ())
+    counts = Counter(knob_text(entry["knobs"], grid) for entry in comparison.failures)
+    return {
+        (member.variant, label): count
+        for member in comparison.members
+        if (count := counts[knob_text(member.knobs | member.tuned, grid)])
+        for label in member.run.labels
+    }
+
+
 def counted_flags(comparison: RunSet) -> dict[tuple[str, str], str]:
     """For a variant and a label, how many seeds had each flag."""
     counts: dict[tuple[str, str], Counter[str]] = {}
     for member in comparison.members:
         for label, flag in flags(member.run).items():
             counts.setdefault((member.variant, label), Counter())[flag] += 1
+    for key, count in failed(comparison).items():
+        counts.setdefault(key, Counter())["failed"] = count
     return {key: ", ".join(f"{count} {flag}" for flag, count in own.items()) for key, own in counts.items()}
 
 

@@ -26,7 +26,8 @@ def leader(comparison: RunSet, opening: str = "") -> str:
 
     def sentence(rows: pd.DataFrame) -> str:
         ranked = rows.sort_values("mean", ascending=rows["result"].iloc[0] != "accuracy", kind="stable")
-        return _by_setting(ranked, ended["variant"].nunique()) if contested else _overall(ranked)
+        text = _by_setting(ranked, ended["variant"].nunique()) if contested else _overall(ranked)
+        return text + ". Runs that failed are left out" * bool(comparison.failures)
 
     if comparison.runs and all(outcomes.target(run) is not None for run in comparison.runs):
         hits = Counter(

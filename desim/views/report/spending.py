@@ -73,7 +73,9 @@ def spending(run: RunFolder) -> dict[str, Any] | None:
         own = own.assign(waited_s=caused_s, share=caused_s / (caused_s.sum() or 1))
         own = own.sort_values(["waited_s", "computation_s"], ascending=False, kind="stable")
         sent = None if by_link is None else by_link[by_link["algorithm"] == label]
-        sentences = [_slow(run, own[own["client"] < len(run.clients)]), _held_up(run, label, own, links)]
+        slow = _slow_clients(own[own["client"] < len(run.clients)])
+        cause, is_its_own = _cause(run, label, own.iloc[0], links, slow)
+        sentences = [_slow(run, own[own["client"] < len(run.clients)], slow), _held_up(run, own, links, cause)]
         sample = f"Only its first {waits.MOST_FOLLOWED:,} waits were followed, also for the tables' waiting caused."
         sentences += [sample] * (label in cut_short)
         algorithms.append(
@@ -85,7 +87,8 @@ def spending(run: RunFolder) -> dict[str, Any] | None:
                 "links": sortable(_links(links, sent), BY_LINK, "links"),
             }
         )
-        if own["share"].iloc[0] > 0.5 and len(_outstanding(own)) and own["client"].iloc[0] < len(run.clients):
+        is_client = own["client"].iloc[0] < len(run.clients)
+        if is_its_own and is_client and own["share"].iloc[0] > 0.5 and len(_outstanding(own)):
             culprits.setdefault(own["site"].iloc[0], []).append(label)
     totals = ended.join(nodes.groupby("algorithm").sum(numeric_only=True), on="algorithm")
     flags = {label: f"{label} ({flag})" for label, flag in outcomes.flags(run).items()}  # Ending early is cheap.
@@ -112,12 +115,21 @@ def _links(blame: pd.DataFrame, sent: pd.DataFrame | None) -> pd.DataFrame:
     return table.sort_values("waited_s", ascending=False, kind="stable", ignore_index=True)
 
 
-def _slow(run: RunFolder, clients: pd.DataFrame) -> str:
-    usual_s = clients["computation_s"].dropna().quantile(0.5, "lower")
-    slow = clients[clients["computation_s"] >= SLOW * usual_s].sort_values("computation_s", ascending=False)
-    if slow.empty or not usual_s > 0:
+def _usual_s(clients: pd.DataFrame) -> float:
+    return clients["computation_s"].dropna().quantile(0.5, "lower")
+
+
+def _slow_clients(clients: pd.DataFrame) -> pd.DataFrame:
+    """The slowest comes first."""
+    usual_s = _usual_s(clients)
+    slow = clients[(clients["computation_s"] >= SLOW * usual_s) & (usual_s > 0)]
+    return slow.sort_values("computation_s", ascending=False)
+
+
+def _slow(run: RunFolder, clients: pd.DataFrame, slow: pd.DataFrame) -> str:
+    if slow.empty:
         return ""
-    first = slow.iloc[0]
+    first, usual_s = slow.iloc[0], _usual_s(clients)
     others = f" {len(slow) - 1:,} more took at least {SLOW} times as long." if len(slow) > 1 else ""
     records = run.clients["records"]
     own, usual = records[first["client"]], records.quantile(0.5, "lower")
@@ -139,7 +151,24 @@ def _outstanding(nodes: pd.DataFrame) -> pd.DataFrame:
     return nodes[shares > max(min(2 / len(nodes), 0.75) + 1e-9, least, shares.iloc[0] / 2)]
 
 
-def _held_up(run: RunFolder, label: str, nodes: pd.DataFrame, links: pd.DataFrame) -> str:
+def _cause(run: RunFolder, label: str, node: pd.Series, links: pd.DataFrame, slow: pd.DataFrame) -> tuple[str, bool]:
+    """How a node held others up, and whether another node in its place would have done better."""
+    own, entry = links[links["src"] == node["client"]], run.info["algorithms"][run.labels.index(label)]
+    part = max(PARTS, key=lambda part: own[part].sum())
+    if part == "queued_s" and entry.get("server") and node["client"] < len(run.clients):
+        return "queueing, which at a server's full line falls on whoever comes last", False
+    if part != "late_s":
+        return f"{waits.PART_NAMES[part]} on its links", True
+    if own["missed"].any() and node["down_s"]:
+        return f"being late or down (it was down for {formatting.duration(node['down_s'])})", True
+    answers = entry.get("server") or not entry.get("gathers")  # Neighbours that mix send whatever they have heard.
+    if own["missed"].any() and answers and run.summary.set_index("algorithm")["lost"][label]:
+        is_slowest = node["client"] in list(slow["client"][:1])
+        return "being late or silent, as a client also is when the message that it should answer was lost", is_slowest
+    return "its own lateness", True
+
+
+def _held_up(run: RunFolder, nodes: pd.DataFrame, links: pd.DataFrame, cause: str) -> str:
     if run.info["format_version"] == 1:
         return "A folder of format 1 does not say who waited for whom."
     worst, outstanding, even = nodes.iloc[0], _outstanding(nodes), _share(1 / len(nodes))
@@ -153,13 +182,6 @@ def _held_up(run: RunFolder, label: str, nodes: pd.DataFrame, links: pd.DataFram
             f"({_share(parts_s.max() / parts_s.sum())})."
         )
     own = links[links["src"] == worst["client"]]
-    part = max(PARTS, key=lambda part: own[part].sum())
-    cause = "its own lateness" if part == "late_s" else f"{waits.PART_NAMES[part]} on its links"
-    if part == "late_s" and own["missed"].any():
-        if worst["down_s"]:
-            cause = f"being late or down (it was down for {formatting.duration(worst['down_s'])})"
-        elif run.summary.set_index("algorithm")["lost"][label]:
-            cause = "being late or silent, as a client also is when the message that it should answer was lost"
     rivals = [f"{_name(row.site)} ({_share(row.share)})" for row in outstanding[1 : 1 + NAMED].itertuples()]
     waiting = own[own["direct_s"] > 0].nlargest(NAMED, "direct_s")
     who = [f"{_name(row.dst_site)} ({formatting.duration(row.direct_s)})" for row in waiting.itertuples()]

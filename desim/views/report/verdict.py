@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from desim.views import formatting
 from desim.views.folder.run_folder import RunFolder
-from desim.views.folder.run_set import RunSet
+from desim.views.folder.run_set import RunSet, knob_text
 from desim.views.report import outcomes, ranking, results, tuning
 from desim.views.tables import troubles
 
 MAX_ALERTS = 12
+MAX_SETTINGS = 4
 ONE_SEED = "This is one seed. A sweep over seeds shows which differences hold."
 
 
 def of_run(run: RunFolder) -> tuple[str, list[str]]:
     """A headline, and the sentences that follow it."""
     if run.status == "complete":
-        return _best_of_run(run), run.info.get("conclusion") or [ONE_SEED] * int(run.summary["loss"].count() > 1)
+        ranked = run.summary["status"] == "complete"
+        rivals, left = run.summary["loss"][ranked].count(), run.summary[~ranked].dropna(subset="loss")["algorithm"]
+        # A server keeps its model, so the table can show a better score than the headline's.
+        unranked = [f"Not ranked, since no client was up at the end: {outcomes.named(left)}."] * (len(left) > 0)
+        return _best_of_run(run), [*unranked, *(run.info.get("conclusion") or [ONE_SEED] * int(rivals > 1))]
     ended, states = list(run.summary["algorithm"]), outcomes.unfinished(run)
     sentences = [f"Completed: {outcomes.named(ended)}."] if ended else []
     for state in dict.fromkeys(states.values()):
@@ -52,8 +55,13 @@ def of_comparison(comparison: RunSet, tuned: RunSet | None) -> str:
 def comparison_alerts(comparison: RunSet) -> list[str]:
     pending = outcomes.pending(comparison)
     todo = f"{pending:,} of its {len(comparison.info.get('runs', [])):,} runs are still to do, so there is no verdict."
-    errors = Counter(entry.get("error") for entry in comparison.failures)
-    failed = [f"{count} of the runs failed: {error}" for error, count in errors.most_common()]
+    errors: dict[str, list[str]] = {}
+    for entry in comparison.failures:
+        errors.setdefault(entry.get("error", ""), []).append(knob_text(entry["knobs"], comparison.info["grid"]))
+    failed = [
+        f"{len(variants)} of the runs failed{_where(variants)}, and no mean counts them: {error}"
+        for error, variants in sorted(errors.items(), key=lambda each: -len(each[1]))
+    ]
     alike: dict[tuple[str, str], list[tuple[str, str]]] = {}
     for member in comparison.members:
         for text in dict.fromkeys(member.run.info.get("warnings") or []):
@@ -70,6 +78,13 @@ def comparison_alerts(comparison: RunSet) -> list[str]:
         *_first(failed, "sweep.json has further errors."),
         *_first(warnings, "The runs' run.json files have further warnings."),
     ]
+
+
+def _where(variants: list[str]) -> str:
+    """A setting at which every run failed has no row, so only this names it."""
+    names = list(dict.fromkeys(filter(None, variants)))
+    rest = [f"{len(names) - MAX_SETTINGS:,} more"] * (len(names) > MAX_SETTINGS)
+    return f" (with {'; '.join([*names[:MAX_SETTINGS], *rest])})" * bool(names)
 
 
 def _first(alerts: list[str], pointer: str) -> list[str]:
@@ -92,7 +107,7 @@ def _best_of_run(run: RunFolder) -> str:
         best, scores = ended["loss"].idxmin(), ended["loss"].map(formatting.number)
         claims = ("reaches a loss of", "has the lowest loss,", "share the lowest loss,")
     else:
-        return "No algorithm ended with a result."
+        return "No algorithm ended with a result" + " and a client up" * bool(run.summary["loss"].count()) + "."
     level = list(scores.index[scores == scores[best]])
     missed = f"No algorithm reached {goal}. " * (target is not None and not reached)
     doubt = " Mind the warnings." * any(
