@@ -49,7 +49,7 @@ def best_knobs(comparison: RunSet) -> Best | None:
         f"The results are of seed{'s' * (len(reported) > 1)} {formatting.listing(list(map(str, reported)))}, which "
         "took no part in the choice."
     )
-    if tunable and (fixed := untuned(best)):
+    if tunable and (fixed := outcomes.untuned(best)):
         lead += f" No knob changes {outcomes.named(fixed)}, so the comparison favours those that were tuned."
     if set(effects.values()) == {"unseen"}:
         lead += " The saved settings do not show what these knobs change. This is fair only if the task stays the same."
@@ -61,10 +61,6 @@ def best_knobs(comparison: RunSet) -> Best | None:
     remarks += [f"No setting of {outcomes.named(absent)} qualified."] * (race and bool(absent))
     remarks += _at_edges(comparison, best) if tunable else []
     return Best(lead, _table(best, remarks, race=race), best if tunable else None)
-
-
-def untuned(best: RunSet) -> list[str]:
-    return list(dict.fromkeys(label for m in best.members for label in m.run.labels if not m.chosen(label)))
 
 
 def _without_misses(comparison: RunSet, seeds: list[int]) -> RunSet:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from desim.views import formatting
 from desim.views.folder.run_folder import RunFolder
 from desim.views.folder.run_set import RunSet, knob_text
-from desim.views.report import outcomes, ranking, results, tuning
+from desim.views.report import outcomes, ranking, results
 from desim.views.tables import troubles
 
 MAX_ALERTS = 12
@@ -47,7 +47,7 @@ def of_comparison(comparison: RunSet, tuned: RunSet | None) -> str:
     if tuned is None:
         return ranking.leader(comparison)
     knobs = formatting.listing(list(tuned.members[0].tuned))
-    fixed = tuning.untuned(tuned)
+    fixed = outcomes.untuned(tuned)
     whose = f"for each algorithm but {outcomes.named(fixed)} (not tuned)" if fixed else "for each algorithm"
     return ranking.leader(tuned, f"With the best {knobs} {whose}, ")
 
