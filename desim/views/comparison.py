@@ -102,7 +102,8 @@ class Comparison(Analysis):
         return f"<Comparison of {len(self.runs)} runs in {variants} variants: {self.status}>"
 
     def __str__(self) -> str:
-        return terminal.comparison_text(self.summary, self.info, stand_in_notes(self.runs)) or repr(self)
+        notes = [f"{label} was not tuned: no chosen knob changes it." for label in self._set.untuned]
+        return terminal.comparison_text(self.summary, self.info, [*notes, *stand_in_notes(self.runs)]) or repr(self)
 
     def _repr_html_(self) -> str:
         from desim.views.report.page import comparison_card

@@ -141,6 +141,12 @@ def sample_notes(run: RunFolder) -> list[str]:
     return notes
 
 
+def liar_notes(runs: Iterable[RunFolder]) -> list[str]:
+    """For several runs, whose rows have no notes of their own."""
+    lied = any(entry.get("liars") for run in runs for entry in run.info["algorithms"])
+    return ["Where nodes lie, scores and ε are of the honest ones alone. Time and traffic count all."] * lied
+
+
 def stand_in_notes(runs: Iterable[RunFolder]) -> list[str]:
     scaled = [run.info["settings"] for run in runs if "model_bytes" in run.info["settings"]]
     if not scaled:

@@ -1,12 +1,14 @@
 """The sentences with which a report names a winner or a culprit."""
 
+import base64
+
 import numpy as np
 import pytest
 
 import desim as ds
 from desim.views.folder.run_set import RunSet
 from desim.views.folder.variants import as_members, variant_names
-from desim.views.report import verdict
+from desim.views.report import results, verdict
 from desim.views.report.spending import spending
 from desim.views.report.tuning import _effect, best_knobs
 from desim.views.tables import comparing
@@ -94,9 +96,21 @@ def test_a_rival_that_no_knob_reaches_is_not_said_to_be_tuned():
 
     runs = [ds.run(scenario, seed=seed, knobs={"step": step}) for step in (0.1, 0.3) for seed in (0, 1)]
     assert ds.compare(runs).best().table()["chosen"].to_dict() == {"mine": "step=0.3", "rival": "not tuned"}
+    assert str(ds.compare(runs).best()).endswith("rival was not tuned: no chosen knob changes it.")
     best = best_knobs(compared(runs))
     assert "No knob changes rival" in best.lead and best.table["notes"][-1].startswith("For mine, a chosen step")
     assert "for each algorithm but rival (not tuned), mine has" in verdict.of_comparison(compared(runs), best.tuned)
+
+
+def test_a_sweep_s_downloads_keep_the_caveats_of_liars_and_of_an_unfair_choice():
+    def scenario(rounds=1):
+        network = ds.Network(ds.ring(3), faults=[ds.Byzantine([0], "sign_flip")])
+        return ds.Scenario(network, ds.Quadratic(np.eye(3)), {"a": ds.DGD()}, rounds)
+
+    runs = compared([ds.run(scenario, seed=seed, knobs={"rounds": rounds}) for rounds in (1, 2) for seed in (0, 1)])
+    tables = best_knobs(runs).table, results.comparison_table(runs)
+    best, every = (base64.b64decode(table["downloads"][0].uri.partition(",")[2]).decode() for table in tables)
+    assert "no fair comparison" in best and "of the honest ones alone" in best and "of the honest ones alone" in every
 
 
 def test_only_a_node_that_stands_out_is_blamed():

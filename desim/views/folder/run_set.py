@@ -43,6 +43,12 @@ class RunSet:
         """The sweep's entries for the runs that failed, which are not members."""
         return [entry for entry in self.info.get("runs", []) if entry["status"] == "failed"]
 
+    @property
+    def untuned(self) -> list[str]:
+        """After `best`, the labels that none of its knobs reaches."""
+        tuned = [member for member in self.members if member.tuned]
+        return list(dict.fromkeys(label for m in tuned for label in m.run.labels if not m.chosen(label)))
+
     def where(self, knobs: dict[str, Any]) -> RunSet:
         known = dict.fromkeys(key for member in self.members for key in member.knobs)
         knobs = {name if name in known else name.removeprefix("knob_"): value for name, value in knobs.items()}

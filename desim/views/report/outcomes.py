@@ -45,10 +45,6 @@ def pending(comparison: RunSet) -> int:
     return sum(entry["status"] == "pending" for entry in comparison.info.get("runs", []))
 
 
-def untuned(best: RunSet) -> list[str]:
-    return list(dict.fromkeys(label for m in best.members for label in m.run.labels if not m.chosen(label)))
-
-
 def failed(comparison: RunSet) -> dict[tuple[str, str], int]:
     """For a variant and a label that have results, how many further seeds failed."""
     grid = comparison.info.get("grid", ())

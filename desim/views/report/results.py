@@ -70,7 +70,8 @@ def comparison_table(comparison: RunSet) -> dict[str, Any]:
         row = {"group": variant, "label": label, "colour": palette.colour(positions[label])}
         rows.append(row | {"flag": flags.get((str(variant), str(label))), "cells": [*cells, len(own)]})
     headings = [*(_interval_column(result)[0] for result in results), "seeds"]
-    notes = [INTERVALS, *privacy.table_notes(ended), *summary.stand_in_notes(comparison.runs)]
+    notes = [INTERVALS, *privacy.table_notes(ended)]
+    notes += [*summary.liar_notes(comparison.runs), *summary.stand_in_notes(comparison.runs)]
     whole = pd.DataFrame(
         [[row["group"], row["label"] + (f" ({row['flag']})" if row["flag"] else ""), *row["cells"]] for row in rows],
         columns=["setting", "algorithm", *headings],

@@ -14,6 +14,9 @@ from desim.views.folder.run_set import Member, RunSet, alike_but_for, varying
 from desim.views.report import downloads, outcomes, privacy
 from desim.views.tables import choosing, comparing, deviations
 
+UNSEEN = "The saved settings do not show what these knobs change. This is fair only if the task stays the same."
+UNFAIR = "These knobs change the task or its privacy, so this is where each did best, and no fair comparison."
+
 
 @dataclass(frozen=True)
 class Best:
@@ -49,18 +52,19 @@ def best_knobs(comparison: RunSet) -> Best | None:
         f"The results are of seed{'s' * (len(reported) > 1)} {formatting.listing(list(map(str, reported)))}, which "
         "took no part in the choice."
     )
-    if tunable and (fixed := outcomes.untuned(best)):
-        lead += f" No knob changes {outcomes.named(fixed)}, so the comparison favours those that were tuned."
+    if tunable and best.untuned:
+        lead += f" No knob changes {outcomes.named(best.untuned)}, so the comparison favours those that were tuned."
+    caveats = []
     if set(effects.values()) == {"unseen"}:
-        lead += " The saved settings do not show what these knobs change. This is fair only if the task stays the same."
+        caveats += [UNSEEN]
     elif not tunable:
-        lead += " These knobs change the task or its privacy, so this is where each did best, and no fair comparison."
+        caveats += [UNFAIR]
     remarks = [f"It {each.message}." for each in left_out or () if issubclass(each.category, DesimWarning)]
     remarks = [text.replace("has a time_s", "reached the target") for text in remarks]
     absent = [label for label in palette.positions(comparison.runs) if label not in palette.positions(best.runs)]
     remarks += [f"No setting of {outcomes.named(absent)} qualified."] * (race and bool(absent))
     remarks += _at_edges(comparison, best) if tunable else []
-    return Best(lead, _table(best, remarks, race=race), best if tunable else None)
+    return Best(" ".join([lead, *caveats]), _table(best, remarks, caveats, race=race), best if tunable else None)
 
 
 def _without_misses(comparison: RunSet, seeds: list[int]) -> RunSet:
@@ -117,7 +121,8 @@ def _at_edges(comparison: RunSet, best: RunSet) -> list[str]:
     return notes
 
 
-def _table(best: RunSet, remarks: list[str], *, race: bool) -> dict[str, Any]:
+def _table(best: RunSet, remarks: list[str], caveats: list[str], *, race: bool) -> dict[str, Any]:
+    """The `caveats` go into the downloads, which are read without the page's lead."""
     ended, flags = comparing.not_failed(comparing.summary(best)), outcomes.counted_flags(best)
     results = [name for name in ("time_s", *deviations.USUAL) if ended[name].notna().any()] if race else []
     texts, positions = deviations.table(best, results).reset_index(), palette.positions(best.runs)
@@ -129,8 +134,10 @@ def _table(best: RunSet, remarks: list[str], *, race: bool) -> dict[str, Any]:
         identity = {"group": row.get("variant"), "label": key[1], "colour": palette.colour(positions[key[1]])}
         rows.append(identity | {"flag": flags.get(key), "cells": [row[name] for name in shown]})
     notes = ["Means over seeds ± the standard deviation.", *privacy.table_notes(ended)]
-    notes += summary.stand_in_notes(best.runs)
+    notes += [*summary.liar_notes(best.runs), *summary.stand_in_notes(best.runs)]
     notes += ["The privacy that tuning spends is not in ε."] * ("epsilon" in shown)
-    files = downloads.for_papers("best", texts, notes) + downloads.as_csv("CSV", "best", comparing.summary(best))
+    files = downloads.for_papers("best", texts, [*notes, *caveats]) + downloads.as_csv(
+        "CSV", "best", comparing.summary(best)
+    )
     headings = [{"epsilon": "ε", "bytes": "traffic", "time_s": "time"}.get(name, name) for name in shown]
     return {"headings": headings, "rows": rows, "notes": [*notes, *remarks], "downloads": files}

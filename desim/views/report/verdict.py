@@ -47,9 +47,8 @@ def of_comparison(comparison: RunSet, tuned: RunSet | None) -> str:
     if tuned is None:
         return ranking.leader(comparison)
     knobs = formatting.listing(list(tuned.members[0].tuned))
-    fixed = outcomes.untuned(tuned)
-    whose = f"for each algorithm but {outcomes.named(fixed)} (not tuned)" if fixed else "for each algorithm"
-    return ranking.leader(tuned, f"With the best {knobs} {whose}, ")
+    but = f" but {outcomes.named(tuned.untuned)} (not tuned)" if tuned.untuned else ""
+    return ranking.leader(tuned, f"With the best {knobs} for each algorithm{but}, ")
 
 
 def comparison_alerts(comparison: RunSet) -> list[str]:
