@@ -42,6 +42,22 @@ def test_with_a_target_the_first_to_reach_it_wins():
     assert verdict.of_comparison(comparison.where({"step": 0.0}), None).startswith("No algorithm reached the target")
 
 
+def test_a_miss_is_not_quick_and_a_race_says_how_coarsely_it_was_timed():
+    def scenario(rounds=1):
+        algorithms, problem = (
+            {"a": ds.DGD(0.2 * (rounds > 1), rounds=rounds)},
+            ds.Logistic(ds.digits(classes=(0, 1, 2))),
+        )
+        settings = {"stop_accuracy": 0.7, "evaluation": ds.Evaluation(every=3)}
+        return ds.Scenario(ds.Network(ds.ring(3)), problem, algorithms, **settings)
+
+    runs = [ds.run(scenario, seed=seed, knobs={"rounds": rounds}) for rounds in (1, 9) for seed in (0, 1)]
+    assert [run.summary["accuracy"][0] >= 0.7 for run in runs] == [False, False, True, True]
+    assert ds.compare(runs).best(by="time_s").table()["chosen"]["a"] == "rounds=9"
+    late = "A time to the target can be up to 2 rounds late, since not every round was measured."
+    assert verdict.of_run(runs[-1])[1] == [late] and verdict.of_comparison(compared(runs), None).endswith(late)
+
+
 @pytest.fixture(scope="module")
 def crossing():
     """The long step wins short runs by far, and the short step wins long ones by a little."""

@@ -12,8 +12,8 @@ import matplotlib as mpl
 from desim.views.folder.run_folder import RunFolder, own_measures
 from desim.views.folder.run_set import Member, shared_varying
 from desim.views.plots.catalogue import plot
-from desim.views.report import outcomes
 from desim.views.report.downloads import Download, data_uri
+from desim.views.tables import troubles
 from desim.views.tables.learning import round_means
 from desim.views.tables.missing import NotMeasuredError
 
@@ -82,7 +82,7 @@ def run_figures(run: RunFolder) -> dict[str, list[Plate]]:
 def comparison_figures(members: list[Member]) -> dict[str, list[Plate]]:
     shared, own = shared_varying(members), own_measures(*(member.run for member in members))
     finals = ("accuracy", "own_accuracy", "worst_accuracy", "loss", *own, "regret_per_round", "traffic", "time")
-    if any(outcomes.target(member.run) is not None for member in members):
+    if any(troubles.target(member.run) is not None for member in members):
         finals = ("time", "traffic", *finals)
     sections = {
         f"Against the knob {knob}": _plates(members, [(name, f"knob_{knob}") for name in finals], files=True)

@@ -11,22 +11,16 @@ from desim.views.folder.run_set import RunSet, knob_text
 from desim.views.tables import troubles
 
 
-def target(run: RunFolder) -> float | None:
-    """With a target, all that reach it end about equally accurate, and the result is the time that they took."""
-    return run.info["settings"].get("stop_accuracy")
-
-
-def reached(run: RunFolder) -> list[str]:
-    ended, least = run.summary, target(run)
-    if least is None:
-        return []
-    return list(ended.loc[(ended["stopped_by"] == "accuracy") | (ended["accuracy"] >= least), "algorithm"])
-
-
 def flags(run: RunFolder) -> dict[str, str]:
     """For each algorithm that has one, why its figures are not like the others'."""
-    missed = set(run.labels) - set(reached(run)) if target(run) is not None else set()
-    return dict.fromkeys(missed, "missed the target") | troubles.by_label(run) | unfinished(run)
+    return dict.fromkeys(troubles.missed(run), "missed the target") | troubles.by_label(run) | unfinished(run)
+
+
+def coarse_race(runs: Iterable[RunFolder]) -> str:
+    """A target is met only at a measurement, which can change who seems first."""
+    every = [(entry.get("evaluation") or {}).get("every") or 1 for run in runs for entry in run.info["algorithms"]]
+    late = f"A time to the target can be up to {max(every) - 1:,} round{'s' * (max(every) > 2)} late"
+    return f"{late}, since not every round was measured." * (max(every) > 1)
 
 
 def unfinished(run: RunFolder) -> dict[str, str]:

@@ -29,13 +29,13 @@ def leader(comparison: RunSet, opening: str = "") -> str:
         text = _by_setting(ranked, ended["variant"].nunique()) if contested else _overall(ranked)
         return text + ". Runs that failed are left out" * bool(comparison.failures)
 
-    if comparison.runs and all(outcomes.target(run) is not None for run in comparison.runs):
+    if comparison.runs and all(troubles.target(run) is not None for run in comparison.runs):
         hits = Counter(
-            (member.variant, label) for member in comparison.members for label in outcomes.reached(member.run)
+            (member.variant, label) for member in comparison.members for label in troubles.reached(member.run)
         )
         always = table["_runs"] == [hits[key] for key in zip(table["variant"], table["algorithm"], strict=True)]
         if len(rows := table[always & (table["result"] == "time_s")]):
-            return f"{opening}{sentence(rows)}."
+            return f"{opening}{sentence(rows)}. {outcomes.coarse_race(comparison.runs)}".strip()
         return _plainly(opening, "no algorithm reached the target accuracy on every seed.")
     if 0 < ended["accuracy"].count() == sum(len(troubles.at_chance(run)) for run in comparison.runs):
         return _plainly(opening, "no algorithm did better than guessing.")

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal
 
 from desim.errors import DesimError, DesimWarning
 from desim.views import formatting, palette, summary
-from desim.views.folder.run_folder import RunFolder, narrowed
+from desim.views.folder.run_folder import RunFolder
 from desim.views.folder.run_set import Member, RunSet, alike_but_for, varying
 from desim.views.report import downloads, outcomes, privacy
-from desim.views.tables import choosing, comparing, deviations
+from desim.views.tables import choosing, comparing, deviations, troubles
 
 UNSEEN = "The saved settings do not show what these knobs change. This is fair only if the task stays the same."
 UNFAIR = "These knobs change the task or its privacy, so this is where each did best, and no fair comparison."
@@ -36,13 +36,10 @@ def best_knobs(comparison: RunSet) -> Best | None:
     seeds = sorted({run.info["seed"] for run in comparison.runs})
     if len(seeds) < 2:
         return Best("No knobs were chosen. It takes two seeds at least: one to choose on, and another to report on.")
-    race, seeds = all(outcomes.target(run) is not None for run in comparison.runs), seeds[: len(seeds) // 2]
-    entrants = _without_misses(comparison, seeds) if race else comparison
-    if not any(run.info["seed"] in seeds for run in entrants.runs):
-        return Best("No knobs were chosen, since no setting reached the target accuracy on the seeds to choose on.")
+    race, seeds = all(troubles.target(run) is not None for run in comparison.runs), seeds[: len(seeds) // 2]
     try:
         with warnings.catch_warnings(record=True, action="always", category=DesimWarning) as left_out:
-            best = choosing.best(entrants, "time_s" if race else "loss", tunable or varied, seeds, None)
+            best = choosing.best(comparison, "time_s" if race else "loss", tunable or varied, seeds, None)
     except DesimError as error:
         return Best(f"No knobs were chosen: {error}.")
     reported = sorted({run.info["seed"] for run in best.runs})
@@ -60,22 +57,8 @@ def best_knobs(comparison: RunSet) -> Best | None:
     elif not tunable:
         caveats += [UNFAIR]
     remarks = [f"It {each.message}." for each in left_out or () if issubclass(each.category, DesimWarning)]
-    remarks = [text.replace("has a time_s", "reached the target") for text in remarks]
-    absent = [label for label in palette.positions(comparison.runs) if label not in palette.positions(best.runs)]
-    remarks += [f"No setting of {outcomes.named(absent)} qualified."] * (race and bool(absent))
     remarks += _at_edges(comparison, best) if tunable else []
     return Best(" ".join([lead, *caveats]), _table(best, remarks, caveats, race=race), best if tunable else None)
-
-
-def _without_misses(comparison: RunSet, seeds: list[int]) -> RunSet:
-    """A run that ends soon without reaching the target must not be chosen for its time."""
-    members = [
-        replace(member, run=narrowed(member.run, outcomes.reached(member.run)))
-        if member.run.info["seed"] in seeds
-        else member
-        for member in comparison.members
-    ]
-    return RunSet([member for member in members if member.run.labels], comparison.info)
 
 
 def _effect(members: list[Member], knob: str) -> Literal["task", "tunes", "unseen"]:

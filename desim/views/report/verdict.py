@@ -20,7 +20,12 @@ def of_run(run: RunFolder) -> tuple[str, list[str]]:
         rivals, left = run.summary["loss"][ranked].count(), run.summary[~ranked].dropna(subset="loss")["algorithm"]
         # A server keeps its model, so the table can show a better score than the headline's.
         unranked = [f"Not ranked, since no client was up at the end: {outcomes.named(left)}."] * (len(left) > 0)
-        return _best_of_run(run), [*unranked, *(run.info.get("conclusion") or [ONE_SEED] * int(rivals > 1))]
+        coarse = [outcomes.coarse_race([run])] if troubles.reached(run) else []
+        return _best_of_run(run), [
+            *unranked,
+            *filter(None, coarse),
+            *(run.info.get("conclusion") or [ONE_SEED] * int(rivals > 1)),
+        ]
     ended, states = list(run.summary["algorithm"]), outcomes.unfinished(run)
     sentences = [f"Completed: {outcomes.named(ended)}."] if ended else []
     for state in dict.fromkeys(states.values()):
@@ -91,7 +96,7 @@ def _first(alerts: list[str], pointer: str) -> list[str]:
 
 
 def _best_of_run(run: RunFolder) -> str:
-    ended, reached, target = run.summary.set_index("algorithm"), outcomes.reached(run), outcomes.target(run)
+    ended, reached, target = run.summary.set_index("algorithm"), troubles.reached(run), troubles.target(run)
     ended = ended[ended["status"] == "complete"]
     goal = f"the target accuracy of {formatting.percent(target)}"
     if reached:

@@ -10,9 +10,10 @@ from desim import checks
 from desim.errors import SettingError, warn
 from desim.views.folder.run_folder import narrowed
 from desim.views.folder.run_set import Member, RunSet, alike_but_for, knob_text, varying
-from desim.views.tables import comparing
+from desim.views.tables import comparing, troubles
 
 NO_BETTER_END = ("rounds", "clients_up")
+COSTS = ("time_s", "bytes", "gradients", "messages", "rounds")
 
 
 def best(
@@ -30,6 +31,12 @@ def best(
         raise SettingError(f'{by} is a total, and these runs differ in rounds or clients: use by="regret_per_round"')
 
     trials = ended.assign(_setting=ended["variant"].map(setting), _cost=sign * ended[by].astype(float))
+    need = f"has a {by}"
+    if by in COSTS and sign > 0 and any(troubles.target(run) is not None for run in run_set.runs):
+        # A run that ends soon without reaching its target must not be chosen for that.
+        missed = {(member.name, label) for member in run_set.members for label in troubles.missed(member.run)}
+        trials.loc[[key in missed for key in zip(trials["run"], trials["algorithm"], strict=True)], "_cost"] = np.nan
+        need = "reached the target accuracy"
     chosen: dict[str, list[str]] = {}
     for (where, label), own in trials.groupby(["_setting", "algorithm"], sort=False):
         # A setting that broke down on one seed must not win on the others, nor by the little that it then spent.
@@ -38,7 +45,7 @@ def best(
         means = costs.mean()[costs.count() == len(tuning)]
         who = f"{label} with {where}" if where else str(label)
         if means.empty:
-            warn(f"left out {who}: no setting of it has a {by} on every one of the seeds {tuning}")
+            warn(f"left out {who}: no setting of it {need} on every one of the seeds {tuning}")
             continue
         chosen.setdefault(variant := str(means.idxmin()), []).append(str(label))
         if own[own["variant"] == variant]["seed"].isin(tuning).all():
@@ -60,7 +67,7 @@ def best(
         if member.variant in chosen and member.run.info["seed"] not in tuning
     ]
     if not members:
-        raise SettingError(f"no setting has both a {by} on the seeds {tuning} and a finished run on another seed")
+        raise SettingError(f"no setting both {need} on the seeds {tuning} and has a finished run on another seed")
     info = run_set.info
     entries = [
         entry

@@ -17,6 +17,22 @@ def diverged(run: RunFolder) -> list[str]:
     return list(run.summary.loc[run.summary["status"] == "diverged", "algorithm"])
 
 
+def target(run: RunFolder) -> float | None:
+    """With a target, all that reach it end about equally accurate, and the result is the time that they took."""
+    return run.info["settings"].get("stop_accuracy")
+
+
+def reached(run: RunFolder) -> list[str]:
+    ended, least = run.summary, target(run)
+    if least is None:
+        return []
+    return list(ended.loc[(ended["stopped_by"] == "accuracy") | (ended["accuracy"] >= least), "algorithm"])
+
+
+def missed(run: RunFolder) -> list[str]:
+    return [] if target(run) is None else [label for label in run.labels if label not in reached(run)]
+
+
 def by_label(run: RunFolder) -> dict[str, str]:
     """The worst trouble of each algorithm that has one, in the words that tables and legends show."""
     all_down = run.summary.loc[run.summary["status"] == "all_down", "algorithm"]
