@@ -172,3 +172,13 @@ def test_a_server_s_result_without_clients_is_named_and_not_ranked():
         "No algorithm ended with a result and a client up.",
         ["Not ranked, since no client was up at the end: a and b."],
     )
+
+
+def test_a_rival_without_privacy_is_not_averaged_over_its_settings():
+    def scenario(step=0.1):
+        algorithms = {"private": ds.PrivateDSGD(4), "open": ds.DGD(step), "fixed": ds.DGD(0.5)}
+        return ds.Scenario(ds.Network(ds.ring(3)), ds.Quadratic(np.ones((3, 1))), algorithms, 1)
+
+    (ax,) = ds.compare([ds.run(scenario, knobs={"step": step}) for step in (0.1, 0.3)]).plot("privacy").axes
+    levels = [line.get_ydata()[0] for line in ax.lines if line.get_linestyle() == "--"]
+    assert levels == pytest.approx([0.5 * (1 - step) ** 2 for step in (0.1, 0.3, 0.5)])

@@ -130,7 +130,7 @@ def _slow(run: RunFolder, clients: pd.DataFrame, slow: pd.DataFrame) -> str:
     if slow.empty:
         return ""
     first, usual_s = slow.iloc[0], _usual_s(clients)
-    others = f" {len(slow) - 1:,} more took at least {SLOW} times as long." if len(slow) > 1 else ""
+    others = f" Another {len(slow) - 1:,} took at least {SLOW} times as long." if len(slow) > 1 else ""
     records = run.clients["records"]
     own, usual = records[first["client"]], records.quantile(0.5, "lower")
     # Local epochs take longer over more records, which is no fault of the machine.

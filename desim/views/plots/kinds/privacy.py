@@ -16,7 +16,7 @@ def privacy(request: Request) -> Axes:
     """Final accuracy (or loss) against final ε.
 
     One run also shows the path by which each algorithm got there. Across variants, a line joins an algorithm's
-    results. An algorithm without a guarantee is a level, since it belongs at no ε.
+    results. An algorithm without a guarantee is a level for each variant, since it belongs at no ε.
     """
     finals = pd.concat([m.run.summary.assign(variant=m.variant) for m in request.members], ignore_index=True)
     finals = finals[finals["algorithm"].isin(list(request.positions))]
@@ -40,17 +40,19 @@ def privacy(request: Request) -> Axes:
         line.remarks += [f"against {whom}" for whom in terms["against"].dropna().unique() if whom != "everyone"]
         line.remarks += ["as published"] if (terms["guarantee"] == "as published").any() else []
         lines.append(line)
-    unprotected = finals[finals["epsilon"].isna()].groupby("algorithm", sort=False)[measure.column].mean()
-    levels = [Line(label, np.ones(1), *np.full((3, 1), value)) for label, value in unprotected.items()]
+    unprotected = finals[finals["epsilon"].isna()].groupby(["algorithm", "variant"], sort=False)[measure.column].mean()
+    heights = unprotected.groupby(level="algorithm", sort=False).unique()
+    levels = [Line(label, np.ones(1), *np.full((3, 1), value)) for label, values in heights.items() for value in values]
 
     (ax,) = request.panels()
     scale = measure_scale(lines + levels, measure)
     handles = captioned(draw(request, ax, lines, scale, every_point=not one_variant), lines)
     for handle in handles.values() if one_variant else ():
         handle.set(linewidth=1.1, markersize=10)  # The end is the result, and the path only context.
-    for label, value in unprotected.items():
-        level = ax.axhline(value, color=request.colour(label), linestyle="--", linewidth=1.3, zorder=1)
-        handles[f"{label} (no guarantee)"] = level
+    for label, values in heights.items():
+        name = f"{label} (no guarantee{'; a line a setting' * (len(values) > 1)})"
+        for value in values:
+            handles[name] = ax.axhline(value, color=request.colour(label), linestyle="--", linewidth=1.3, zorder=1)
     handles |= set_measure_axis(request, ax, measure, scale)
     log_x = max(line.x.max() for line in lines) >= LOG_RATIO / 2 * min(line.x.min() for line in lines)
     ax.set(xscale="log" if log_x else "linear")
