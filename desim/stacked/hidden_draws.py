@@ -6,6 +6,7 @@ called for the clients in another order than on the event engine.
 
 import pickle
 import random
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -34,6 +35,8 @@ class HiddenDraws:
         for each, state in self._states:
             if isinstance(each, np.random.Generator):
                 each.bit_generator.state = state
+            elif _is_torchs(each):
+                each.set_state(sys.modules["torch"].from_numpy(state))
             else:
                 (each.setstate if hasattr(each, "setstate") else each.set_state)(state)
 
@@ -41,7 +44,13 @@ class HiddenDraws:
 def _state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
+    if _is_torchs(generator):
+        return generator.get_state().numpy()  # Equal tensors do not pickle alike.
     return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False)
+
+
+def _is_torchs(value: Any) -> bool:
+    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Generator)
 
 
 def _generators(roots: Iterable[Any]) -> Iterator[Any]:
@@ -50,7 +59,11 @@ def _generators(roots: Iterable[Any]) -> Iterator[Any]:
         if id(value := waiting.pop()) in seen:
             continue
         seen[id(value)] = value
-        if isinstance(value, np.random.Generator | np.random.RandomState) or type(value) is random.Random:
+        if (
+            isinstance(value, np.random.Generator | np.random.RandomState)
+            or type(value) is random.Random
+            or _is_torchs(value)
+        ):
             yield value
         elif type(value) is FunctionType:
             if is_users(value.__code__.co_filename):
@@ -60,6 +73,8 @@ def _generators(roots: Iterable[Any]) -> Iterator[Any]:
             waiting += _members(value)
     if has_users_code:
         yield from (np.random, random)  # Each module is a generator too.
+        if (torch := sys.modules.get("torch")) is not None:
+            yield from (torch.default_generator, *torch.cuda.default_generators)
 
 
 def _used_by(function: FunctionType) -> Iterator[Any]:

@@ -7,6 +7,7 @@ import signal
 
 import numpy as np
 import pytest
+import torch
 from support import algorithm, centres, journeys, simulate
 
 import desim as ds
@@ -184,6 +185,18 @@ def test_draws_from_a_shared_generator_are_left_to_the_event_engine(source):
 
     event, handed = run("event"), run("stacked")
     assert "not from client.rng" in choice(handed)[1] and handed.info["parts"] == event.info["parts"]
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_so_are_draws_from_torchs(is_own):
+    def run(engine):
+        generator = (torch.Generator() if is_own else torch.default_generator).manual_seed(0)
+        own = generator if is_own else None
+        return simulate(ds.DGD(lambda t: 0.2 * torch.rand(1, generator=own).item()), rounds=3, engine=engine)
+
+    with torch.random.fork_rng(devices=[]):
+        event, handed = run("event"), run("stacked")
+    assert "not from client.rng" in choice(handed)[1] and (handed.models["a"] == event.models["a"]).all()
 
 
 def test_ctrl_c_saves_the_latest_models_and_resume_finishes(tmp_path):
