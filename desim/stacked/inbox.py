@@ -6,11 +6,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from desim.arrays import Array
+from desim.client.inbox import _STACKED_NUMBERS
 from desim.errors import AlgorithmError
 from desim.stacked.letters import Letters
-from desim.stacked.limits import Unsupported
+from desim.stacked.limits import HALF, NotExact, Unsupported
 from desim.stacked.links import Links, added_up, product
 from desim.stacked.values import Stacked, stacked
+
+_HALF, _DOUBLE = np.dtype(np.float16), np.dtype(float)
 
 
 class StackedInbox:
@@ -36,7 +39,7 @@ class StackedInbox:
             raise AlgorithmError('mix takes the name that a value was sent under, as in inbox.mix("x")')
         links, sent = self._links, self._letters.value(name)
         own = sent if own is None else stacked(own, links.clients)
-        dtype = sent.dtype if sent.dtype.kind in "fc" else np.dtype(float)
+        dtype = self._precision(name, sent, own)
         if self._timely is None and own is sent:
             return _weighted(links.mixing(dtype), sent)
         weights = links.graph.weight
@@ -59,6 +62,25 @@ class StackedInbox:
                 total += Stacked(sums)
         kept = Stacked(1 - np.bincount(links.dst, counted, links.clients), plain=True)
         return total + kept * own
+
+    def _precision(self, name: str, sent: Stacked, own: Stacked) -> np.dtype:
+        """That of `Inbox.mix`, on which the size of later messages depends.
+
+        It takes the widest for numbers, or if `own` is a short vector of doubles. Otherwise it keeps the type of
+        whichever message a client has first.
+        """
+        values = [sent, *(letters.values[name] for letters, _ in self._reused if name in letters.values)]
+        if own is not sent and not own.plain:
+            values.append(own)
+        dtypes = {dtype if (dtype := each.dtype).kind in "fc" else _DOUBLE for each in values}
+        if len(dtypes) == 1 and _HALF not in dtypes:
+            return dtypes.pop()
+        widens = not sent.ndim or (own.dtype == _DOUBLE and own.ndim == 1 and own.size < _STACKED_NUMBERS)
+        if widens and (widest := np.result_type(*dtypes)) != _HALF:
+            return widest
+        if _HALF in dtypes:
+            raise Unsupported(HALF)
+        raise NotExact("it mixes arrays of different precisions")
 
     def timely_links(self) -> Array:
         return np.arange(len(self._links)) if self._timely is None else np.flatnonzero(self._timely)

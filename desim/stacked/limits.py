@@ -3,6 +3,7 @@
 from desim.errors import AlgorithmError, SettingError
 
 DIVERGES = "it diverges, and where a run then stops depends on the order of single events"
+HALF = "it adds up messages in half precision"
 SHARED = (
     "it changes in place an array that all clients share on the stacked engine, or of which each took another part. "
     "Start from np.zeros_like(x) or x.copy(), or write a = a + b"

@@ -89,6 +89,13 @@ class ByLink:
             self.keys = np.insert(self.keys, places[~found], keys[~found])
             self.values = np.insert(self.values, places[~found], values[~found], axis=0)
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self._blank.dtype
+
+    def widen(self, dtype: np.dtype) -> None:
+        self._blank, self.values = self._blank.astype(dtype), self.values.astype(dtype)
+
     def keep(self, wanted: Array) -> None:
         """A flag for each of `keys`."""
         if not wanted.all():

@@ -10,7 +10,7 @@ from desim.client.running_sums import RunningSums
 from desim.client.shares import PlainShares
 from desim.errors import AlgorithmError
 from desim.stacked.inbox import StackedInbox
-from desim.stacked.limits import Unsupported
+from desim.stacked.limits import HALF, Unsupported
 from desim.stacked.links import ByLink, Links, added_up
 from desim.stacked.values import Stacked, stacked
 
@@ -22,6 +22,18 @@ class _LinkSums:
         self.sent: dict[str, ByLink] = {}
         self.seen: dict[str, ByLink] = {}
         self.seen_stamps = ByLink(np.int64(-1))
+
+    def fit(self, name: str, value: Stacked) -> None:
+        """Sums have the precision of the value that is shared."""
+        if value.dtype == np.float16:
+            raise Unsupported(HALF)
+        if name not in self.sent:
+            self.sent[name], self.seen[name] = (ByLink(np.zeros(value.shape, value.dtype)) for _ in range(2))
+        elif value.dtype != self.sent[name].dtype:
+            if not np.can_cast(self.sent[name].dtype, value.dtype):  # Only links that are new would follow it.
+                raise Unsupported("it lowers the precision of a running sum")
+            self.sent[name].widen(value.dtype)
+            self.seen[name].widen(value.dtype)
 
 
 class StackedSums(RunningSums):
@@ -40,8 +52,7 @@ class StackedSums(RunningSums):
             raise Unsupported("it shares among only some of the clients")
         links, sent, sums = self._client.links, self._links.sent, {}
         for name, value in self._own.items():
-            if name not in sent:
-                sent[name], self._links.seen[name] = (ByLink(np.zeros(value.shape, value.dtype)) for _ in range(2))
+            self._links.fit(name, value)
             sums[self._wire_names[name]] = total = sent[name].get(links.keys) + _shares_of(links, value)
             sent[name].put(links.keys, total)
         self._client.send_by_link(others, sums)

@@ -29,21 +29,22 @@ class Stacked(NDArrayOperatorsMixin):
     """`rows` has a leading axis of clients, which nothing else shows.
 
     A `plain` one stands for Python's own numbers, which take on the precision of the arrays that they meet.
+    A `boxed` number stands for an array of no axes, as np.where gives. In a message it has another size than a number.
 
     A value that is `held` on a GPU stays there through simple arithmetic. Reading its `rows` moves it back for good,
     so everything else works on it unchanged.
     """
 
-    __slots__ = ("held", "plain", "rows")
+    __slots__ = ("boxed", "held", "plain", "rows")
 
-    def __init__(self, rows: Array, plain: bool = False) -> None:
-        self.rows, self.plain = rows, plain
+    def __init__(self, rows: Array, plain: bool = False, boxed: bool = False) -> None:
+        self.rows, self.plain, self.boxed = rows, plain, boxed
         self.held: DeviceRows | None = None
 
     @staticmethod
     def holding(held: "DeviceRows") -> "Stacked":
         value = object.__new__(Stacked)
-        value.held, value.plain = held, False
+        value.held, value.plain, value.boxed = held, False, False
         return value
 
     @property
@@ -54,7 +55,9 @@ class Stacked(NDArrayOperatorsMixin):
     @property
     def specimen(self) -> Any:
         """Has the shape and type of one client's value, but perhaps not its numbers."""
-        return self.of(0) if self.held is None else self.held.outline[0]
+        if self.held is not None:
+            return self.held.outline[0]
+        return self.rows[0, ...] if self.boxed else self.of(0)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -89,7 +92,7 @@ class Stacked(NDArrayOperatorsMixin):
         return self.rows[client].item() if self.plain else self.rows[client]
 
     def copy(self) -> "Stacked":
-        return Stacked(self.rows.copy(), self.plain) if self.held is None else Stacked.holding(self.held)
+        return Stacked(self.rows.copy(), self.plain, self.boxed) if self.held is None else Stacked.holding(self.held)
 
     __copy__ = copy
 
@@ -103,7 +106,7 @@ class Stacked(NDArrayOperatorsMixin):
         return self // other, self % other
 
     def astype(self, dtype: Any, copy: bool = True) -> "Stacked":
-        return Stacked(self.rows.astype(dtype, copy=copy))
+        return Stacked(self.rows.astype(dtype, copy=copy), boxed=self.boxed)
 
     def reshape(self, *shape: Any) -> "Stacked":
         return Stacked(self.rows.reshape(len(self.rows), *self.rows[0].reshape(*shape).shape))
@@ -160,7 +163,7 @@ class Stacked(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
         if len(arguments) == 1 and not options and arguments[0] is self:
             if function in _LIKE:
-                return Stacked(function(self.rows))
+                return Stacked(function(self.rows), boxed=True)
             if function in _REDUCTIONS or function is np.linalg.norm:
                 return Stacked(function(self.rows.reshape(len(self.rows), -1), axis=1))
         if function in (np.shape, np.ndim, np.size):
@@ -168,7 +171,7 @@ class Stacked(NDArrayOperatorsMixin):
         if len(arguments) == 3 and not options and all(each is not None for each in arguments):
             if function is np.where:
                 flags = stacked(arguments[0], len(self.rows)).astype(bool, copy=False)
-                return Stacked(function(*_operands((flags, *arguments[1:]))))
+                return Stacked(function(*_operands((flags, *arguments[1:]))), boxed=True)
             if function is np.clip:
                 return Stacked(function(*_operands(arguments)))
         return by_rows(function, *arguments, **options)
@@ -268,7 +271,7 @@ def stacked(value: Any, clients: int) -> Stacked:
     if isinstance(value, list | tuple) and list(_stacked_in(value)):
         return by_rows(np.array, value)
     array = np.asarray(value)
-    return Stacked(np.broadcast_to(array, (clients, *array.shape)), type(value) in _NUMBERS)
+    return Stacked(np.broadcast_to(array, (clients, *array.shape)), type(value) in _NUMBERS, array is value)
 
 
 def by_rows(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -291,7 +294,7 @@ def joined(results: list[Any], sources: Sequence[Array] = ()) -> Any:
     for source in sources if isinstance(first, np.ndarray) else ():
         if np.may_share_memory(first, source):
             return Stacked(_view(source, results, rows))
-    return Stacked(rows, type(first) in _NUMBERS)
+    return Stacked(rows, type(first) in _NUMBERS, isinstance(first, np.ndarray))
 
 
 def _view(source: Array, views: list[Array], copy: Array) -> Array:
