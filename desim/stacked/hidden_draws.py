@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -78,11 +78,26 @@ def _generators(roots: Iterable[Any]) -> Iterator[Any]:
 
 
 def _used_by(function: FunctionType) -> Iterator[Any]:
-    yield from (function.__globals__.get(name) for name in function.__code__.co_names)
-    yield function.__defaults__
+    names = list(_names_in(function.__code__))
+    values = [*map(function.__globals__.get, names), function.__defaults__, function.__kwdefaults__]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # Not yet assigned.
-            yield cell.cell_contents
+            values.append(cell.cell_contents)
+    modules = set()
+    while values:
+        if not isinstance(value := values.pop(), ModuleType):
+            yield value
+        elif value not in modules:  # Of a module, only what the function names, as in helpers.rng.
+            modules.add(value)
+            values += map(vars(value).get, names)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    """With those of the lambdas and generator expressions within it."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _names_in(constant)
 
 
 def _members(value: Any) -> Iterable[Any]:
@@ -90,6 +105,10 @@ def _members(value: Any) -> Iterable[Any]:
         return value.values() if isinstance(value, dict) else value
     if isinstance(value, MethodType):
         return value.__self__, value.__func__
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if isinstance(value, property):
+        return [value.fget]
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
     if not hasattr(value, "__dict__") or (isinstance(value, type) and value.__module__.startswith("desim.")):

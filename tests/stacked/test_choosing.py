@@ -4,6 +4,7 @@ import dataclasses
 import json
 import random
 import signal
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -185,6 +186,25 @@ def test_draws_from_a_shared_generator_are_left_to_the_event_engine(source):
 
     event, handed = run("event"), run("stacked")
     assert "not from client.rng" in choice(handed)[1] and handed.info["parts"] == event.info["parts"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step = lambda t: helpers.rng.random()",
+        "step = lambda t: helpers.draw()",
+        "rng = helpers.rng\nstep = lambda t: sum(rng.random() for _ in range(1))",
+        "step = lambda t, *, rng=helpers.rng: rng.random()",
+        "class Own:\n    draw = staticmethod(helpers.draw)\nstep = lambda t: Own.draw()",
+        "class Own:\n    size = property(lambda self: helpers.draw())\nstep = lambda t: Own().size",
+    ],
+)
+def test_a_shared_generator_is_found_wherever_it_is_kept(text):
+    helpers = ModuleType("helpers")
+    exec(compile("draw = lambda: rng.random()", "helpers.py", "exec"), vars(helpers))
+    helpers.rng, names = np.random.default_rng(0), {"helpers": helpers}
+    exec(compile(text, "own.py", "exec"), names)
+    assert "not from client.rng" in choice(simulate(ds.DGD(names["step"]), rounds=2, engine="stacked"))[1]
 
 
 @pytest.mark.parametrize("is_own", [False, True])
