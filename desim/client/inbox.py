@@ -10,7 +10,7 @@ from desim.client.merging import Merging, checked
 from desim.client.message import Message
 from desim.errors import AlgorithmError
 
-_STACKED_NUMBERS = 2**14  # Above this, copying the values into one matrix costs more than it saves.
+STACKED_NUMBERS = 2**14  # Above this, copying the values into one matrix costs more than it saves.
 
 
 class Inbox:
@@ -60,7 +60,7 @@ class Inbox:
             type(own) is np.ndarray
             and own.dtype == self._weights.dtype
             and own.ndim == 1
-            and len(own) < _STACKED_NUMBERS
+            and len(own) < STACKED_NUMBERS
         ):
             return self._weights.dot(np.concatenate(values).reshape(len(values), len(own)))
         weights = self._weights.tolist()

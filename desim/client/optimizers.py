@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,8 +33,8 @@ class SGD(Optimizer):
     weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        _below_one("SGD's momentum", self.momentum)
-        checks.non_negative("SGD's weight_decay", self.weight_decay)
+        _keep(self, "momentum", _below_one)
+        _keep(self, "weight_decay", checks.non_negative)
         if checks.flag("nesterov", self.nesterov) and not self.momentum:
             raise SettingError("nesterov needs a momentum above 0")
 
@@ -62,8 +63,8 @@ class AdamW(Optimizer):
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
             raise SettingError(f"AdamW's betas must be a pair, not {self.betas!r}. A step is given to the algorithm")
         object.__setattr__(self, "betas", tuple(_below_one("each of AdamW's betas", beta) for beta in self.betas))
-        checks.positive("AdamW's eps", self.eps)
-        checks.non_negative("AdamW's weight_decay", self.weight_decay)
+        _keep(self, "eps", checks.positive)
+        _keep(self, "weight_decay", checks.non_negative)
 
     def move(self, x: Array, gradient: Array, step: float, state: State) -> Array:
         (first, second), count = self.betas, state.get("count", 0) + 1
@@ -77,6 +78,11 @@ class AdamW(Optimizer):
 def checked(name: str, optimizer: Optimizer | None) -> Optimizer:
     checks.instance(name, optimizer, Optimizer | None, "ds.SGD(…) or ds.AdamW(…)")
     return optimizer or PLAIN
+
+
+def _keep(optimizer: Optimizer, name: str, check: Callable[[str, Any], float]) -> None:
+    """As a Python float. NumPy's would make single-precision models double, and their messages twice as large."""
+    object.__setattr__(optimizer, name, check(f"{type(optimizer).__name__}'s {name}", getattr(optimizer, name)))
 
 
 def _below_one(name: str, value: Any) -> float:

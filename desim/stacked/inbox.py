@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from desim.arrays import Array
-from desim.client.inbox import _STACKED_NUMBERS
+from desim.client.inbox import STACKED_NUMBERS
 from desim.errors import AlgorithmError
 from desim.stacked.letters import Letters
 from desim.stacked.limits import HALF, NotExact, Unsupported
@@ -75,7 +75,7 @@ class StackedInbox:
         dtypes = {dtype if (dtype := each.dtype).kind in "fc" else _DOUBLE for each in values}
         if len(dtypes) == 1 and _HALF not in dtypes:
             return dtypes.pop()
-        widens = not sent.ndim or (own.dtype == _DOUBLE and own.ndim == 1 and own.size < _STACKED_NUMBERS)
+        widens = not sent.ndim or (own.dtype == _DOUBLE and own.ndim == 1 and own.size < STACKED_NUMBERS)
         if widens and (widest := np.result_type(*dtypes)) != _HALF:
             return widest
         if _HALF in dtypes:

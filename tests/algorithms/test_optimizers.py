@@ -125,3 +125,9 @@ def test_bad_settings_are_named(make, cause):
 def test_the_summary_says_when_a_first_argument_is_epsilon():
     assert "0.1, is ε and not the step" in " ".join(str(simulate(ds.RobustDPDOPFO(0.1))).split())
     assert "not the step" not in " ".join(str(simulate(ds.RobustDPDOPFO(epsilon=0.1))).split())
+
+
+@pytest.mark.parametrize("make", [lambda x: ds.SGD(x, True, x), lambda x: ds.AdamW((x, x), x, x)])
+def test_settings_from_a_numpy_grid_keep_a_model_in_single_precision(make):
+    x = np.ones(3, np.float32)
+    assert make(np.linspace(0, 1, 3)[1]).move(x, x, 0.1, {}).dtype == np.float32
