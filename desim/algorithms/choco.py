@@ -23,7 +23,7 @@ class CHOCO(LocalSteps):
 
     x ← x − step · ∇l_i(x); send Q(x − x̂), which all add to their x̂ of this client; and
     x ← Π(x + γ Σ_j A_ij (x̂_j − x̂_i)). The `consensus_step` γ is by default 1.2 times the share of a random vector's
-    squared norm that Q keeps, and at most 1.
+    squared norm that Q keeps, at most 1, and less where sparse messages would oscillate.
     """
 
     stackable = True
@@ -62,13 +62,19 @@ class CHOCO(LocalSteps):
         return None if fixed_two_way else "it keeps a copy for each link, and the links change or go one way"
 
     def _safe_consensus_step(self, client: Client, size: int) -> float:
-        """On digits, a ring's accuracy still rises beyond this, but better connected graphs soon oscillate."""
+        """Close to the largest under which plain averaging still converges."""
         if self.compression is None:
             return 1.0
         rng = client.shared_rng(0)
         vectors = rng.standard_normal((1 + _PROBED_NUMBERS // size, size))
         errors = [self.compression.towards(x, 0 * x, rng).applied_to(0 * x) - x for x in vectors]
-        return float(np.clip(1.2 * (1 - np.square(errors).sum() / np.square(vectors).sum()), 0.01, 1))
+        gamma = float(np.clip(1.2 * (1 - np.square(errors).sum() / np.square(vectors).sum()), 0.01, 1))
+        if (fraction := self.compression.entries_sent) == 1:
+            return gamma
+        # A stale entry pulls for about 1 / fraction rounds, with all the neighbours' weight, and must not overshoot.
+        # One entry a message can settle into a fixed cycle, which is the worst case. The 1.8 is measured.
+        fraction, weight = max(fraction, 1 / size), 1 - 1 / (1 + max(2, client.max_degree))
+        return min(gamma, 1.8 * fraction / weight**2 if round(fraction * size) > 1 else 0.9 * fraction / weight)
 
     def _change(self, client: Client, x: Array, copy: Array) -> Patch:
         if self.compression is None:

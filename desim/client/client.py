@@ -114,6 +114,11 @@ class Client:
         return self._host.mean_degree
 
     @property
+    def max_degree(self) -> int:
+        """The most in-neighbours that any client has in the topology's first graph."""
+        return self._facts.max_degree
+
+    @property
     def links_recur(self) -> bool:
         """Whether at least half of a round's links were used in the 20 rounds before, as is known of the topology."""
         return self._facts.links_recur

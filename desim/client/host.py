@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
+
 from desim.arrays import Array
 from desim.client.elections import Election, Rule
 from desim.client.merging import Merging
@@ -34,6 +36,10 @@ class Facts:
     @cached_property
     def links_recur(self) -> bool:
         return self.nodes > self.network.clients or Graphs(self.network.topology, self.seed).links_recur
+
+    @cached_property
+    def max_degree(self) -> int:
+        return int(np.bincount(Graphs(self.network.topology, self.seed).at(1, 0.0).dst, minlength=1).max())
 
 
 class Host(Protocol):

@@ -158,3 +158,14 @@ def test_late_joiners_take_the_mean_and_do_not_set_it_back(method, late):
 def test_a_broken_assumption_is_warned_of(method, network, cause):
     with pytest.warns(ds.DesimWarning, match=cause):
         simulate(method, network=network, rounds=3)
+
+
+@pytest.mark.parametrize(
+    ("graph", "size", "fraction"), [(ds.complete(8), 100, 0.1), (ds.star(8), 20, 0.3), (ds.ring(8), 10, 0.1)]
+)
+def test_chocos_default_step_does_not_oscillate(graph, size, fraction):
+    """After one step to its own centre, each client only averages."""
+    starts = centres(8, size)
+    method = ds.CHOCO(lambda t: float(t == 1), compression=ds.TopK(fraction))
+    run = simulate(method, graph, problem=ds.Quadratic(starts), rounds=120)
+    assert np.square(run.models["a"] - starts.mean(axis=0)).mean() < 0.05
