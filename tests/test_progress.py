@@ -72,6 +72,8 @@ NOT_RECOVERING = {
 }
 # These keep what a dead client last said, or go on sending it their shares. A fixed aggregator leaves out its own data.
 NEEDING_EVERYONE = {"admm", "scaffold", "push_pull_with_sums", "gradient_push_with_sums", "rotating_fixed_leader"}
+# A client that is late for one round starts the next late, and only a latency lets it catch up.
+CLOSING_EARLY = {"over_selecting_fedavg", "counting_fedavg"}
 METHODS = RECOVERING | {name: method for name, (method, _) in NOT_RECOVERING.items()}
 GRAPHS = {
     "ring": nx.cycle_graph,
@@ -118,11 +120,16 @@ def result(setting, numbers, faults=(), loss=0.0, healed_s=HEALED_S):
     latency = LATENCIES[setting.latency]
     link = ds.LinkSchedule({0: ds.Link(latency, loss), healed_s: ds.Link(latency)})
     network, method = ds.Network(graph, link, faults=faults), METHODS[setting.method]
-    outcome, events = play(network, method, centres, compute_s=COMPUTE_S, **PACINGS[setting.pacing])
+    timing = {"compute_s": COMPUTE_S, **PACINGS[setting.pacing]}
+    outcome, events = play(network, method, centres, **timing)
+    models = outcome.models
+    if setting.method == "gossip":  # One that lags runs its last rounds alone, so the loss is taken before that.
+        first_end_s = events["time_s"][events["kind"] == "finish"].min()
+        models = play(network, method, centres, stop_s=first_end_s, **timing)[0].models
     delivered = events["round"][events["kind"] == "deliver"]
     useful_s = events["time_s"][np.isin(events["kind"], ["deliver", "compute"])].max(initial=0)
     return Result(
-        np.square(outcome.models - centres.mean(axis=0)).sum(axis=1).mean(),
+        np.square(models - centres.mean(axis=0)).sum(axis=1).mean(),
         np.isin(delivered, LAST_ROUNDS).sum(),
         len(set(delivered)),
         outcome.summary["time_s"],
@@ -159,11 +166,22 @@ def shortfalls(setting, outcome):
     clean, found = fault_free(setting), []
     if outcome.heard < 0.5 * clean.heard:
         found.append("exchanges did not resume")
-    if setting.method in RECOVERING and outcome.excess > clean.excess + MARGIN:
+    stays_behind = setting.method in CLOSING_EARLY and LATENCIES[setting.latency] == 0
+    if setting.method in RECOVERING and not stays_behind and outcome.excess > clean.excess + MARGIN:
         found.append("the loss did not recover")
     if outcome.idle_s > 4 * PATIENCE_S:
         found.append("the run went on after its last useful event")
     return found
+
+
+def rounds_alone(setting, faults):
+    """An all-reduce waits for a paused member, but not for a crashed one. Its last member has nobody to send to."""
+    if not isinstance(METHODS[setting.method], ds.LocalSGD | ds.DiLoCo):
+        return 0
+    crashes = [fault for fault in faults if isinstance(fault, ds.Crash) and fault.client != "server"]
+    moments_s = np.arange(COMPUTE_S / 2, HEALED_S, COMPUTE_S)
+    down = [{each.client for each in crashes if each.at_s <= at_s < each.back_s} for at_s in moments_s]
+    return sum(len(clients) == setting.clients - 1 for clients in down)
 
 
 def check_schedule(case):
@@ -179,7 +197,7 @@ def check_schedule(case):
     crashed = result(setting, numbers, faults, loss)
     paused = result(setting, others, random_faults(case, others, ds.Pause), loss)  # Renumbered, too.
     found = shortfalls(setting, crashed) + shortfalls(setting, paused)
-    if crashed.exchanges < paused.exchanges - 3 - 2 * len(faults):
+    if crashed.exchanges < paused.exchanges - 3 - 2 * len(faults) - rounds_alone(setting, faults):
         found.append("crashes cost more rounds than pauses")
     return [(case, setting, fault, crashed, paused, fault_free(setting)) for fault in found]
 
