@@ -6,7 +6,7 @@ from support import algorithm, centres
 
 import desim as ds
 from desim.agreement import first_disagreement
-from desim.client.inbox import _STACKED_NUMBERS as LONG
+from desim.client.inbox import STACKED_NUMBERS as LONG
 
 pytestmark = pytest.mark.filterwarnings("ignore::desim.DesimWarning")
 
