@@ -63,16 +63,18 @@ class StackedClient(Client):
             value = stacked(value, self.clients)
             checks.measured(name, value.of(0))
             told[name] = value.rows.astype(float).ravel()
-        if type(x) is Stacked and x.held is not None:
-            if not self._checked_model(x).held.has_finite_norms():
+        self._declare(self._finite_copy(x), told)
+
+    def _finite_copy(self, x: Any) -> Any:
+        given = self._checked_model(x)
+        if given.held is not None:
+            if not given.held.has_finite_norms():
                 raise Diverged
-            return self._declare(x.copy(), told)  # type: ignore[arg-type]
-        given = self._checked_model(x).rows
-        models = (given if type(x) is Stacked else given[:1]).astype(self._start.dtype)
+            return given.copy()
+        models = (given.rows if given is x else given.rows[:1]).astype(self._start.dtype)
         if not np.isfinite(np.vdot(models, models)) and not np.isfinite(np.vecdot(models, models)).all():
             raise Diverged
-        reported: Any = Stacked(models if type(x) is Stacked else np.broadcast_to(models, given.shape))
-        self._declare(reported, told)
+        return Stacked(models if given is x else np.broadcast_to(models, given.rows.shape))
 
     def broadcast(self, **values: Any) -> None:
         self._turn.broadcasts += 1
@@ -135,9 +137,11 @@ class _Sets:
         return type(self._constraint)
 
     def project(self, x: Any) -> Any:
-        if type(x) is Stacked and x.held is not None and type(self._constraint) is Unconstrained:
-            return x
-        return Stacked(rows.project(self._constraint, x.rows)) if type(x) is Stacked else self._constraint.project(x)
+        if (
+            type(x) is not Stacked or type(self._constraint) is Unconstrained
+        ):  # That reads no rows, so none leave a GPU.
+            return self._constraint.project(x)
+        return Stacked(rows.project(self._constraint, x.rows))
 
     def oracle(self, direction: Any) -> Any:
         if type(direction) is not Stacked:

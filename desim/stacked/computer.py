@@ -83,7 +83,8 @@ class Computer:
     def loss(self, request: Loss, round: int) -> Stacked:
         jobs = [Job(sampler, round, request.x, sampler.records) for sampler in self._samplers]
         self._spend(round, 1, np.array([self._jobs.minibatches_a_step(job) for job in jobs]), counts=False)
-        losses = [self._objective.client_loss(x, client, round) for client, x in enumerate(_rows(request.x))]
+        models: Any = request.x  # The client has made it a stacked value.
+        losses = [self._objective.client_loss(x, client, round) for client, x in enumerate(models.rows)]
         return Stacked(np.array(losses), plain=True)
 
     def training_time_s(self, epochs: float, batches: int | None) -> float:
@@ -127,8 +128,3 @@ class Computer:
     def _record(self, round: int, release: Release, count: int, budget: float | None) -> None:
         self._ledger.add_for_all(len(self._clients), round, release, count, budget)
         self._events.add_release(self._clocks.time_s, round, self._clients, release, count)
-
-
-def _rows(x: Any) -> Array:
-    """The client has made it a stacked value."""
-    return x.rows

@@ -56,10 +56,7 @@ class StackedInbox:
         if in_memory:
             places, rows = map(np.concatenate, zip(*in_memory, strict=True))
             sums = added_up(links.dst[places], rows.astype(dtype, copy=False), links.clients, weights[places])
-            if total.held is None:
-                total.rows += sums
-            else:
-                total += Stacked(sums)
+            total += Stacked(sums, total.plain)
         kept = Stacked(1 - np.bincount(links.dst, counted, links.clients), plain=True)
         return total + kept * own
 

@@ -60,9 +60,8 @@ class Measured:
         models = np.broadcast_to(model, (self._clients, len(model)))
         self.start = {name: np.full(len(nodes), value) for name, value in start.items()} | self._held_out(models)
         zeros = dict.fromkeys(("regret", "static_regret"), np.zeros(len(nodes)))
-        self._last = Reports(
-            0, Stacked(models), np.zeros(len(nodes)), scores=self.start | zeros
-        )  # The last to make a row.
+        # The last to make a row.
+        self._last = Reports(0, Stacked(models), np.zeros(len(nodes)), scores=self.start | zeros)
         self._table = Backlog("round", {"round": np.int64(0), "place": np.int64(0), "time_s": np.float64(0)})
         self.told: Columns = {}  # The latest value of each measure that they report.
         self.current: Reports | None = None  # The last of the round under way.

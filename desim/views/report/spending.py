@@ -73,9 +73,10 @@ def spending(run: RunFolder) -> dict[str, Any] | None:
         own = own.assign(waited_s=caused_s, share=caused_s / (caused_s.sum() or 1))
         own = own.sort_values(["waited_s", "computation_s"], ascending=False, kind="stable")
         sent = None if by_link is None else by_link[by_link["algorithm"] == label]
-        slow = _slow_clients(own[own["client"] < len(run.clients)])
+        clients = own[own["client"] < len(run.clients)]
+        slow = _slow_clients(clients)
         cause, is_its_own = _cause(run, label, own.iloc[0], links, slow)
-        sentences = [_slow(run, own[own["client"] < len(run.clients)], slow), _held_up(run, own, links, cause)]
+        sentences = [_slow(run, clients, slow), _held_up(run, own, links, cause)]
         sample = f"Only its first {waits.MOST_FOLLOWED:,} waits were followed, also for the tables' waiting caused."
         sentences += [sample] * (label in cut_short)
         algorithms.append(

@@ -30,7 +30,10 @@ def reached(run: RunFolder) -> list[str]:
 
 
 def missed(run: RunFolder) -> list[str]:
-    return [] if target(run) is None else [label for label in run.labels if label not in reached(run)]
+    if target(run) is None:
+        return []
+    arrived = reached(run)
+    return [label for label in run.labels if label not in arrived]
 
 
 def by_label(run: RunFolder) -> dict[str, str]:
